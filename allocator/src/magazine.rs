@@ -1,0 +1,114 @@
+//! Free chunks kept close to one writer.
+
+use crate::{AllocError, Class, Heap};
+
+/// The most chunks fetched at once.
+const MAX_BATCH: usize = 32;
+
+/// A private stock of one heap's free chunks. A writer that frees about what it allocates takes
+/// no lock, and gets back chunks that are still in its processor's cache.
+#[derive(Debug, Default)]
+pub struct Magazine {
+    /// By class, newest last. It grows to the largest class used.
+    chunks: Vec<(usize, Vec<usize>)>,
+    bytes: usize,
+    quota: usize,
+}
+
+impl Magazine {
+    /// Keeps at most `quota` bytes of chunks from now on. The default is none.
+    pub fn set_quota(&mut self, quota: usize) {
+        self.quota = quota;
+    }
+
+    /// The bytes of the chunks in stock.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Allocates a chunk.
+    #[inline]
+    pub fn allocate(&mut self, heap: &Heap, class: Class) -> Result<usize, AllocError> {
+        self.pop(class).map_or_else(|| self.refill(heap, class, true), Ok)
+    }
+
+    /// Allocates a chunk from memory that is already charged, as an evacuation must.
+    pub fn allocate_resident(&mut self, heap: &Heap, class: Class) -> Result<usize, AllocError> {
+        self.pop(class).map_or_else(|| self.refill(heap, class, false), Ok)
+    }
+
+    /// The chunk that the next allocation in `class` will return, if it is in stock.
+    #[inline]
+    pub fn peek(&self, class: Class) -> Option<usize> {
+        self.chunks.get(class.index())?.1.last().copied()
+    }
+
+    /// Frees a chunk of `class`.
+    #[inline]
+    pub fn free(&mut self, heap: &Heap, class: Class, chunk: usize) {
+        if heap.is_closed(chunk) {
+            return heap.put([chunk]);
+        }
+        self.stock(class).push(chunk);
+        self.bytes += class.size();
+        if self.bytes > self.quota {
+            self.give_back(heap, |len| len.div_ceil(2));
+        }
+    }
+
+    /// Returns the whole stock to the heap.
+    pub fn flush(&mut self, heap: &Heap) {
+        if self.bytes > 0 {
+            self.give_back(heap, |len| len);
+        }
+    }
+
+    /// Returns the chunks of slabs under evacuation.
+    pub fn flush_closed(&mut self, heap: &Heap) {
+        for (size, chunks) in &mut self.chunks {
+            if chunks.iter().any(|&chunk| heap.is_closed(chunk)) {
+                heap.put(
+                    chunks.extract_if(.., |chunk| heap.is_closed(*chunk)).inspect(|_| self.bytes -= *size),
+                );
+            }
+        }
+    }
+
+    #[inline]
+    fn pop(&mut self, class: Class) -> Option<usize> {
+        let chunk = self.chunks.get_mut(class.index())?.1.pop()?;
+        self.bytes -= class.size();
+        Some(chunk)
+    }
+
+    #[inline]
+    fn stock(&mut self, class: Class) -> &mut Vec<usize> {
+        if self.chunks.len() <= class.index() {
+            self.chunks.resize_with(class.index() + 1, Default::default);
+        }
+        let (size, chunks) = &mut self.chunks[class.index()];
+        *size = class.size();
+        chunks
+    }
+
+    #[cold]
+    fn refill(&mut self, heap: &Heap, class: Class, grow: bool) -> Result<usize, AllocError> {
+        let room = self.quota.saturating_sub(self.bytes).min(self.quota / 32);
+        let chunks = self.stock(class);
+        heap.take(class, (1 + room / class.size()).min(MAX_BATCH), grow, chunks)?;
+        chunks.reverse(); // Rising addresses suit the hardware's prefetcher.
+        self.bytes += chunks.len() * class.size();
+        Ok(self.pop(class).expect("the heap gave a chunk"))
+    }
+
+    /// Returns the oldest `share(len)` chunks of each class.
+    #[cold]
+    fn give_back(&mut self, heap: &Heap, share: fn(usize) -> usize) {
+        heap.put(self.chunks.iter_mut().flat_map(|(size, chunks)| {
+            let count = share(chunks.len());
+            self.bytes -= count * *size;
+            chunks.drain(..count)
+        }));
+        self.chunks.iter_mut().for_each(|(_, chunks)| chunks.shrink_to(2 * MAX_BATCH));
+    }
+}
