@@ -6,6 +6,9 @@ use crate::Budget;
 use crate::slabs::Slabs;
 use crate::supply::SlabId;
 
+/// Only this many of the highest extents are considered. They are refilled last, so tend to be emptiest.
+const EXTENTS_COMPARED: usize = 128;
+
 /// What an evacuation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -81,6 +84,7 @@ impl Slabs {
         let (_, ids) = extents
             .map(|first| (used(first..first + group), first..first + group))
             .filter(|(used, ids)| *used > 0 && !self.is_pinned(ids.clone(), pins))
+            .take(EXTENTS_COMPARED)
             .min_by_key(|(used, _)| *used)?;
 
         // Each slab's worth of holes in a class absorbs one of its slabs. The rest need free ones.

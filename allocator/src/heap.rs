@@ -164,7 +164,8 @@ impl Heap {
         let mut released = 0;
         while released < bytes {
             let mut runs = self.runs.lock();
-            let Some(range) = runs.warm.take_scrap(self.geometry.pages(bytes - released)) else { break };
+            let most = self.geometry.pages((bytes - released).min(runs.warm.bytes()));
+            let Some(range) = runs.warm.take_scrap(most) else { break };
             let region = runs.region(range.start);
             drop(runs); // The system call takes time in proportion to the range.
             region.release(range.clone());

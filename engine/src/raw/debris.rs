@@ -1,0 +1,94 @@
+//! The tables that `clear` leaves behind, with their items still in them.
+
+use floodwall_policies::eviction::State;
+
+use super::directory::Prefix;
+use super::item::Item;
+use super::lane::{Lane, Unlinked};
+use super::memory::Memory;
+use super::prefetch;
+use super::table::Table;
+
+/// The buckets that one step empties.
+const STEP: usize = 16;
+
+/// A table that no index leads to. Its memory and its items' stay charged to the budget.
+#[must_use]
+pub(crate) struct Debris {
+    table: Table,
+    owner: u32,
+    prefix: Prefix,
+    /// The buckets whose items have not been retired.
+    left: usize,
+}
+
+impl Debris {
+    /// # Safety
+    ///
+    /// The table must have left its index, whose version must have risen since.
+    pub(super) unsafe fn new(table: Table, owner: u32, prefix: Prefix) -> Self {
+        Self { table, owner, prefix, left: table.buckets() }
+    }
+}
+
+impl Lane<'_> {
+    /// Retires a small item, whose key has `hash`, ahead of its turn if it is in the debris.
+    pub(crate) fn retire_from_debris(&mut self, item: Item<'_>, hash: u64) {
+        let memory = self.memory;
+        let all = memory.debris.lock();
+        for debris in
+            all.iter().filter(|debris| debris.owner as usize == item.owner() && debris.prefix.contains(hash))
+        {
+            if let Some(slot) = debris.table.slot_of(item.address(), hash) {
+                slot.store(0, State::default());
+                // SAFETY: the item was unlinked with its table, and will not be seen there again.
+                return self.retire(
+                    unsafe { Unlinked::new(item.address()) },
+                    item.footprint(memory.items.geometry()).charge,
+                );
+            }
+        }
+    }
+}
+
+impl Memory {
+    /// Takes over tables of this cache, to be freed a step at a time.
+    pub(crate) fn add_debris(&self, debris: impl IntoIterator<Item = Debris>) {
+        self.debris.lock().extend(debris);
+        self.raise_signal();
+    }
+
+    pub(crate) fn has_debris(&self) -> bool {
+        !self.debris.lock().is_empty()
+    }
+
+    /// Retires some items of the debris, and returns whether there was any. The caller holds no lock.
+    pub(crate) fn clear_debris(&self) -> bool {
+        let mut lane = self.background_lane();
+        lane.run_destructors_on_release();
+        let mut all = self.debris.lock();
+        let Some(debris) = all.last_mut() else { return false };
+
+        let (table, buckets) = (debris.table, debris.left.saturating_sub(STEP)..debris.left);
+        debris.left = buckets.start;
+        let occupied = table.slots_in(buckets).filter(|slot| slot.load().address() != 0);
+        occupied.clone().for_each(|slot| prefetch(slot.load().address()));
+        for slot in occupied {
+            let address = slot.load().address();
+            slot.store(0, State::default());
+            // SAFETY: the item was unlinked with its table, and will not be seen there again.
+            let (charge, item) = unsafe {
+                (Item::at(address).footprint(self.items.geometry()).charge, Unlinked::new(address))
+            };
+            lane.retire(item, charge);
+        }
+        if debris.left == 0 {
+            all.pop();
+            if all.is_empty() {
+                all.shrink_to(4);
+            }
+            lane.free_table(table);
+        }
+        true
+    }
+}

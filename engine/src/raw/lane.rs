@@ -1,0 +1,357 @@
+//! A writer's way to memory.
+//!
+//! A write holds one lane from start to end. The lane has a stock of chunks and of budget, and a
+//! batch of retired items, so that most writes share nothing with writers on other cores. Lanes are
+//! locks and not thread-locals so that their number is bounded, and anyone can empty them.
+//!
+//! Holding a lane also keeps two promises, which [`Memory::sweep`] turns into waits:
+//!
+//! 1. A chunk is written during the hold in which it is allocated.
+//! 2. A pointer to a shard is used only during the hold in which it is read.
+
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
+
+use bumpalo::Bump;
+use floodwall_allocator::{Class, Magazine, Shortage};
+
+use super::item::{Counted, Home, Item};
+use super::memory::{Memory, Shortfall};
+use super::table::{Entry, Table};
+use super::{hazard, prefetch};
+use crate::sync::{MutexGuard, mapped};
+
+/// The fewest retired items that are worth a scan.
+const BATCH: usize = if cfg!(loom) { 1 } else { 64 };
+
+/// An item that no index leads to any more, though it may still have readers.
+#[must_use]
+pub(crate) struct Unlinked(usize);
+
+impl Unlinked {
+    /// # Safety
+    ///
+    /// The item must have been published in this cache, and just been unlinked by the caller.
+    #[inline]
+    pub(super) unsafe fn new(address: usize) -> Self {
+        Self(address)
+    }
+
+    #[inline]
+    fn item(&self) -> Item<'_> {
+        // SAFETY: the item is freed only by consuming `self`.
+        unsafe { Item::at(self.0) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LaneState {
+    chunks: Magazine,
+    retired: Vec<Unlinked>,
+    retired_bytes: usize,
+    /// How many retired items call for a scan, beyond `BATCH`. It rises with the cost of one.
+    patience: usize,
+    /// The most bytes to hold back in each of `chunks`, `retired` and `allowance`.
+    quota: usize,
+    /// Charged to the budget, for boxes to come.
+    allowance: usize,
+    /// Objects whose destructors must wait until no lock is held.
+    dead: Vec<Counted>,
+    /// Whether a user's call has had this lane since the housekeeper last asked.
+    used: bool,
+    scratch: Bump,
+}
+
+/// A locked lane.
+pub(crate) struct Lane<'m> {
+    pub(super) memory: &'m Memory,
+    // The order of these two matters: the lock is released before destructors run.
+    state: MutexGuard<'m, LaneState>,
+    morgue: Morgue,
+}
+
+impl<'m> Lane<'m> {
+    #[inline]
+    pub(super) fn new(memory: &'m Memory, state: MutexGuard<'m, LaneState>) -> Self {
+        Self { memory, state, morgue: Morgue { open: false, dead: None } }
+    }
+
+    #[inline]
+    pub(super) fn mark_as_writers(&mut self) {
+        self.state.used = true;
+        self.run_destructors_on_release();
+    }
+
+    #[inline]
+    pub(super) fn run_destructors_on_release(&mut self) {
+        self.morgue.open = true;
+    }
+
+    pub(super) fn set_quota(&mut self, quota: usize) {
+        self.state.quota = quota;
+        self.state.chunks.set_quota(quota);
+    }
+
+    /// Whether a user's call has had this lane since this was last asked.
+    pub(crate) fn take_used(&mut self) -> bool {
+        mem::take(&mut self.state.used)
+    }
+
+    /// Whether nothing here waits to be freed.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.state.retired.is_empty() && self.state.dead.is_empty()
+    }
+
+    /// The bytes of chunks, and of budget, in stock.
+    pub(crate) fn stock(&self) -> (usize, usize) {
+        (self.state.chunks.bytes(), self.state.allowance)
+    }
+
+    /// Allocates a chunk for an item.
+    #[inline]
+    pub(super) fn allocate(&mut self, class: Class) -> Result<usize, Shortfall> {
+        let chunk = self.state.chunks.allocate(&self.memory.items, class);
+        if let Some(next) = self.state.chunks.peek(class) {
+            (next..next + class.size().min(256)).step_by(64).for_each(prefetch);
+        }
+        chunk.map_err(|error| Shortfall::from(error, class.size(), Shortfall::Slab))
+    }
+
+    /// Allocates a chunk for an item that is being moved, if that takes no more memory.
+    pub(super) fn allocate_resident(&mut self, class: Class) -> Option<usize> {
+        self.state.chunks.allocate_resident(&self.memory.items, class).ok()
+    }
+
+    /// Charges the budget for a box, spending `saved` first.
+    #[inline]
+    pub(super) fn charge(&mut self, bytes: usize, saved: &mut usize) -> Result<(), Shortfall> {
+        if self.state.allowance < bytes {
+            let (budget, held) = (&self.memory.budget, self.state.allowance + *saved);
+            let missing = bytes.saturating_sub(held);
+            let charged = budget
+                .charge_between(missing, missing + self.state.quota / 2)
+                .ok_or(Shortfall::Bytes(bytes))?;
+            (self.state.allowance, *saved) = (held + charged, 0);
+            if budget.available() < budget.low_water() {
+                budget.report(Shortage::Bytes);
+            }
+        }
+        self.state.allowance -= bytes;
+        Ok(())
+    }
+
+    /// Allocates the memory for a table.
+    pub(super) fn allocate_table(
+        &mut self,
+        buckets: usize,
+        saved: &mut usize,
+    ) -> Result<Range<usize>, Shortfall> {
+        let (heap, size) = (&self.memory.tables, Table::size(buckets));
+        let (start, needed) = match heap.geometry().class(size) {
+            Some(class) => {
+                self.memory.budget.refund(mem::take(saved)); // A slab is charged directly.
+                (Magazine::default().allocate(heap, class), heap.geometry().slab())
+            }
+            None => (heap.allocate_run(size, saved), heap.geometry().rounded(size)),
+        };
+        let start = start.map_err(|error| Shortfall::from(error, needed, Shortfall::Bytes(needed)))?;
+        Ok(start..assert_addressable(start + heap.geometry().rounded(size)))
+    }
+
+    /// Frees a table that no directory leads to any more. Readers may still be in it.
+    pub(super) fn free_table(&mut self, table: Table) {
+        let (heap, size) = (&self.memory.tables, Table::size(table.buckets()));
+        match heap.geometry().class(size) {
+            _ if table.buckets() == 0 => return,
+            Some(class) => Magazine::default().free(heap, class, table.address()),
+            None => heap.free_run(table.address(), size),
+        }
+        self.memory.raise_signal();
+    }
+
+    /// Frees `item`, which takes `charge` bytes, once it has no readers.
+    #[inline]
+    pub(super) fn retire(&mut self, item: Unlinked, charge: usize) {
+        let state = &mut *self.state;
+        self.memory.raise_signal();
+        state.retired.push(item);
+        state.retired_bytes += charge;
+        if state.retired.len() >= BATCH + state.patience || state.retired_bytes > state.quota {
+            self.reclaim();
+        }
+    }
+
+    /// Takes the pinned items back, to see whether they still are.
+    pub(super) fn adopt_pinned(&mut self) {
+        if self.memory.pinned_bytes() > 0 {
+            let geometry = self.memory.items.geometry();
+            let pinned = mem::take(&mut *self.memory.pinned.lock());
+            let bytes = pinned.iter().map(|item| item.item().footprint(geometry).charge).sum();
+            self.memory.pinned_bytes.fetch_sub(bytes, Relaxed);
+            self.state.retired.extend(pinned);
+        }
+    }
+
+    /// Frees the retired items that have no reader.
+    pub(super) fn reclaim(&mut self) {
+        let (memory, state) = (self.memory, &mut *self.state);
+        if state.retired.is_empty() {
+            return;
+        }
+        let (mut retired, mut scratch) = (mem::take(&mut state.retired), mem::take(&mut state.scratch));
+
+        // Readers may hold many other items. The filter spares us from sorting their addresses.
+        let mut filter = Filter::default();
+        retired.iter().for_each(|item| filter.insert(item.0));
+        let mut hazards = bumpalo::collections::Vec::new_in(&scratch);
+        let records = hazard::scan(|address| hazards.extend(filter.may_contain(address).then_some(address)));
+        hazards.sort_unstable();
+        retired.extract_if(.., |item| hazards.binary_search(&item.0).is_err()).for_each(|item| {
+            // SAFETY: the item was unlinked before the scan, which found no hazard on it.
+            unsafe { self.free(item) }
+        });
+        drop(hazards);
+
+        // A few small items are probably just being read. More would make every scan slow.
+        let state = &mut *self.state;
+        state.retired_bytes =
+            retired.iter().map(|item| item.item().footprint(memory.items.geometry()).charge).sum();
+        if retired.len() > BATCH / 4 || state.retired_bytes > state.quota / 4 {
+            memory.pinned_bytes.fetch_add(mem::take(&mut state.retired_bytes), Relaxed);
+            memory.pinned.lock().append(&mut retired);
+        }
+        state.patience = if cfg!(loom) { 0 } else { records / 8 };
+        retired.shrink_to(2 * (BATCH + state.patience));
+        state.retired = retired;
+        if scratch.allocated_bytes() <= 4096 {
+            scratch.reset();
+            state.scratch = scratch;
+        }
+    }
+
+    /// Frees the memory of an item that was never published. A box stays with its draft.
+    ///
+    /// # Safety
+    ///
+    /// The item must have been placed in this cache, and must not be used again unless boxed.
+    pub(super) unsafe fn discard(&mut self, item: Item<'_>) {
+        match item.home() {
+            Home::Box => self.refund(item.footprint(self.memory.items.geometry()).charge),
+            // SAFETY: no reader has ever known its address.
+            _ => unsafe { self.free(Unlinked(item.address())) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The item must have no hazard on it, and no way to get one.
+    #[inline]
+    unsafe fn free(&mut self, item: Unlinked) {
+        let heap = &self.memory.items;
+        let (home, charge) = (item.item().home(), item.item().footprint(heap.geometry()).charge);
+        if home == Home::Slab {
+            mapped::write(item.0);
+            return self.state.chunks.free(
+                heap,
+                heap.geometry().class(charge).expect("it is a chunk"),
+                item.0,
+            );
+        }
+        // SAFETY: the item is counted, and `Unlinked` stood for the cache's share.
+        let counted = unsafe { Counted::from_address(item.0) };
+        if home == Home::Box {
+            self.refund(charge);
+            self.state.dead.push(counted);
+        } else {
+            self.memory.pinned_bytes.fetch_add(charge, Relaxed);
+            self.memory.release_run(counted);
+        }
+    }
+
+    #[inline]
+    fn refund(&mut self, bytes: usize) {
+        let state = &mut *self.state;
+        state.allowance += bytes;
+        if state.allowance > state.quota {
+            self.memory.budget.refund(mem::replace(&mut state.allowance, state.quota / 2) - state.quota / 2);
+        }
+    }
+
+    /// Gives back the stock of chunks and budget.
+    pub(super) fn flush(&mut self) {
+        self.state.chunks.flush(&self.memory.items);
+        self.memory.budget.refund(mem::take(&mut self.state.allowance));
+    }
+
+    /// Gives back the chunks of slabs under evacuation.
+    pub(super) fn flush_closed(&mut self) {
+        self.state.chunks.flush_closed(&self.memory.items);
+    }
+}
+
+impl Drop for Lane<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.state.dead.is_empty() && self.morgue.open {
+            let next = Vec::with_capacity(self.state.dead.len().min(2 * BATCH));
+            self.morgue.dead = Some(mem::replace(&mut self.state.dead, next));
+        }
+    }
+}
+
+/// Runs the destructors of dead objects. A panic in one has been reported by the panic hook, and
+/// goes no further: the thread that happens to be here had nothing to do with that object.
+struct Morgue {
+    open: bool,
+    dead: Option<Vec<Counted>>,
+}
+
+impl Drop for Morgue {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn bury(dead: Vec<Counted>) {
+            dead.into_iter().for_each(|object| drop(panic::catch_unwind(AssertUnwindSafe(|| drop(object)))));
+        }
+        if let Some(dead) = self.dead.take() {
+            bury(dead);
+        }
+    }
+}
+
+/// A slot has room for 48 bits of address, which is all that operating systems give unasked.
+#[inline]
+pub(super) fn assert_addressable(address: usize) -> usize {
+    assert!(
+        address as u64 <= Entry::ADDRESS,
+        "the address {:p} has more than 48 bits",
+        ptr::without_provenance::<u8>(address)
+    );
+    address
+}
+
+/// A set of addresses, with false positives.
+#[derive(Default)]
+struct Filter([u64; 32]);
+
+impl Filter {
+    #[inline]
+    fn bit(address: usize) -> (usize, u64) {
+        let hash = (address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 53;
+        (hash as usize / 64, 1 << (hash % 64))
+    }
+
+    #[inline]
+    fn insert(&mut self, address: usize) {
+        let (word, bit) = Self::bit(address);
+        self.0[word] |= bit;
+    }
+
+    #[inline]
+    fn may_contain(&self, address: usize) -> bool {
+        let (word, bit) = Self::bit(address);
+        self.0[word] & bit != 0
+    }
+}

@@ -1,0 +1,45 @@
+//! Everything that touches raw memory or needs a memory ordering, behind safe types.
+//!
+//! An item's life, and who may read it at each stage:
+//!
+//! 1. A [`Draft`] is placed in memory. Only its writer knows the address.
+//! 2. It is published in a slot of the [`Index`]. The holder of the shard's lock may read it, and so
+//!    may a reader that has set a [`Hazard`] on it and seen it still in its slot afterwards.
+//! 3. The holder of the lock takes it out, as an [`Unlinked`], and retires it to a [`Lane`].
+//! 4. Once a scan finds no hazard on it, its memory is free.
+//!
+//! Locks are taken in this order: the compactor, a lane, a shard or the debris, and then at most one
+//! of the rest (a directory, a heap, the roster, the pinned items). A second shard is only tried.
+
+pub(crate) mod debris;
+pub(crate) mod directory;
+pub(crate) mod draft;
+pub(crate) mod evacuation;
+pub(crate) mod guard;
+pub(crate) mod hazard;
+pub(crate) mod index;
+pub(crate) mod item;
+pub(crate) mod lane;
+pub(crate) mod memory;
+pub(crate) mod names;
+pub(crate) mod probe;
+pub(crate) mod rebuild;
+pub(crate) mod shard;
+pub(crate) mod table;
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can observe, and every x86-64 has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch has no effect that a program can observe.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

@@ -1,0 +1,287 @@
+//! A range of a tenant's hashes, with its own lock, table and policy.
+
+use floodwall_allocator::Geometry;
+use floodwall_policies::eviction::{Arrival, Policy, Situation, Size, Slot, State};
+use floodwall_policies::sizing::Contents;
+
+use super::debris::Debris;
+use super::directory::Prefix;
+use super::draft::{Draft, Pending};
+use super::index::Index;
+use super::item::{Footprint, Item};
+use super::lane::{Lane, Unlinked};
+use super::prefetch;
+use super::probe::Probe;
+use super::table::{PolicyView, Table};
+use crate::store::Books;
+use crate::sync::{Mutex, MutexGuard};
+
+/// What a boxed shard takes, with `malloc`'s share.
+pub(crate) const SHARD_BYTES: usize = size_of::<Mutex<Shard>>() + 16;
+
+/// What an overwrite needs comes first.
+#[repr(C)]
+pub(crate) struct Shard {
+    /// `None` once it has been merged into another.
+    pub(super) prefix: Option<Prefix>,
+    pub(super) len: u32,
+    pub(super) table: Table,
+    /// The sum over its entries.
+    pub(super) totals: Footprint,
+    /// What its table takes, and the shard itself unless it is the first.
+    pub(super) overhead: usize,
+    pub(super) books: Books,
+    pub(super) policy: Policy,
+}
+
+impl Shard {
+    pub(super) fn new(prefix: Prefix) -> Self {
+        let mut shard = Self {
+            prefix: Some(prefix),
+            len: 0,
+            table: Table::none(prefix.depth),
+            totals: Footprint::default(),
+            overhead: 0,
+            books: Books::default(),
+            policy: Policy::default(),
+        };
+        shard.overhead = shard.own_bytes();
+        shard
+    }
+
+    #[inline(always)]
+    pub(super) fn covers(&self, hash: u64) -> bool {
+        self.prefix.is_some_and(|prefix| prefix.contains(hash))
+    }
+
+    pub(super) fn own_bytes(&self) -> usize {
+        if self.covers(0) { 0 } else { SHARD_BYTES }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, footprint: Footprint) {
+        self.len += 1;
+        self.totals.payload += footprint.payload;
+        self.totals.headers += footprint.headers;
+        self.totals.charge += footprint.charge;
+    }
+
+    #[inline(always)]
+    fn subtract(&mut self, footprint: Footprint) {
+        self.len -= 1;
+        self.totals.payload -= footprint.payload;
+        self.totals.headers -= footprint.headers;
+        self.totals.charge -= footprint.charge;
+    }
+}
+
+/// A shard under its lock. The items in its table cannot be freed while this is borrowed.
+pub(crate) struct Locked<'a, 'm> {
+    pub(super) index: &'a Index,
+    pub(super) mutex: &'a Mutex<Shard>,
+    pub(super) shard: MutexGuard<'a, Shard>,
+    pub(super) lane: &'a mut Lane<'m>,
+}
+
+impl<'a, 'm> Locked<'a, 'm> {
+    #[inline(always)]
+    pub(super) fn new(
+        index: &'a Index,
+        mutex: &'a Mutex<Shard>,
+        shard: MutexGuard<'a, Shard>,
+        lane: &'a mut Lane<'m>,
+    ) -> Self {
+        Self { index, mutex, shard, lane }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefix(&self) -> Prefix {
+        self.shard.prefix.expect("only a live shard is locked")
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.shard.len as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn table(&self) -> Table {
+        self.shard.table
+    }
+
+    #[inline(always)]
+    pub(crate) fn totals(&self) -> Footprint {
+        self.shard.totals
+    }
+
+    /// The bytes that the tenant is charged for this shard.
+    #[inline(always)]
+    pub(crate) fn used(&self) -> usize {
+        self.shard.totals.charge + self.shard.overhead
+    }
+
+    #[inline(always)]
+    pub(crate) fn contents(&self) -> Contents {
+        Contents {
+            entries: self.len(),
+            bytes: self.shard.totals.charge,
+            crowded: self.shard.policy.is_crowded(self.len()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn books(&mut self) -> &mut Books {
+        &mut self.shard.books
+    }
+
+    #[inline(always)]
+    pub(super) fn geometry(&self) -> &'m Geometry {
+        self.lane.memory.items.geometry()
+    }
+
+    /// The item in `slot`.
+    #[inline(always)]
+    pub(crate) fn item(&self, slot: Slot) -> Option<Item<'_>> {
+        let address = self.shard.table.slot(slot).load().address();
+        // SAFETY: only `&mut self` can unlink the item.
+        (address != 0).then(|| unsafe { Item::at(address) })
+    }
+
+    /// What the item in `slot` is charged.
+    #[inline(always)]
+    pub(crate) fn charge(&self, slot: Slot) -> usize {
+        self.item(slot).map_or(0, |item| item.footprint(self.geometry()).charge)
+    }
+
+    /// The slot of the probe's key, whose hash is `hash`.
+    #[inline(always)]
+    pub(crate) fn find<P: Probe>(&self, probe: &P, hash: u64) -> Option<Slot> {
+        assert!(self.index.holds::<P::Layout>());
+        self.shard.table.search(hash, |slot| {
+            let address = slot.load().address();
+            // SAFETY: the item is linked, and has the index's layout.
+            (address != 0 && unsafe { probe.matches(Item::at(address), hash) }).then(|| slot.number())
+        })
+    }
+
+    /// Asks the policy about a new key. There must be a table.
+    #[inline(always)]
+    pub(crate) fn arrive(&mut self, hash: u64, charge: usize) -> Arrival {
+        let (view, at, key) = (self.view(), self.situation(), self.shard.table.fingerprint(hash));
+        self.shard.policy.arrive(&view, at, key, charge)
+    }
+
+    /// Publishes an item whose key is absent. The table must have a vacant slot.
+    #[inline(always)]
+    pub(crate) fn insert<D: Draft>(&mut self, pending: &mut Pending<'_, D>, arrival: Arrival) {
+        assert!(self.index.holds::<D::Layout>());
+        let (view, at) = (self.view(), self.situation());
+        let slot = self.shard.table.claim(pending.hash);
+        let state = self.shard.policy.settle(&view, at, arrival, slot.number());
+        slot.fill(pending.hash, pending.publish(), state);
+        self.shard.add(pending.footprint);
+    }
+
+    /// Publishes an item in place of the one in `slot`, which has the same key.
+    #[inline(always)]
+    pub(crate) fn replace<D: Draft>(&mut self, pending: &mut Pending<'_, D>, slot: Slot) {
+        assert!(self.index.holds::<D::Layout>());
+        let slot = self.shard.table.slot(slot);
+        let old = slot.load();
+        assert!(old.address() != 0);
+        slot.store(
+            pending.publish(),
+            old.state().overwritten(self.index.now(), Size::of(pending.footprint.charge)),
+        );
+        self.shard.add(pending.footprint);
+        // SAFETY: the slot held this item until just now.
+        unsafe { self.retire(old.address()) };
+    }
+
+    /// Removes the item in `slot`, whose key has `hash`.
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: Slot, hash: u64) {
+        let slot = self.shard.table.slot(slot);
+        let address = slot.load().address();
+        assert!(address != 0);
+        slot.vacate(hash);
+        // SAFETY: the slot held this item until just now.
+        unsafe { self.retire(address) };
+    }
+
+    /// Evicts the policy's victim, on behalf of `arrival` if there is one, and returns its slot.
+    #[inline(always)]
+    pub(crate) fn evict(&mut self, arrival: Option<&Arrival>) -> Option<Slot> {
+        if self.len() == 0 {
+            return None;
+        }
+        let (view, at, table) = (self.view(), self.situation(), self.shard.table);
+        let slot = self.shard.policy.victim(&view, at, arrival)?;
+        let hash = self.index.hasher.item(self.item(slot).expect("a victim is resident"));
+        self.shard.policy.evicted(&view, table.fingerprint(hash), table.slot(slot).load().state());
+        self.shard.books.evictions += 1;
+        self.remove(slot, hash);
+        for slot in self.shard.policy.likely_victims(&view).into_iter().flatten() {
+            prefetch(table.slot(slot).load().address());
+        }
+        Some(slot)
+    }
+
+    /// Takes out the table with all its items, unless there is none.
+    pub(crate) fn detach(&mut self) -> Option<Debris> {
+        let (table, prefix) = (self.shard.table, self.prefix());
+        (table.buckets() > 0).then(|| {
+            let books = std::mem::take(&mut self.shard.books);
+            *self.shard = Shard { books, ..Shard::new(prefix) };
+            self.index.publish(&[(prefix, self.shard.table, self.mutex)]);
+            // SAFETY: no directory leads to the table any more, and the version has risen.
+            unsafe { Debris::new(table, self.index.owner, prefix) }
+        })
+    }
+
+    /// Panics unless every item can be found by its hash, and the totals are theirs.
+    pub(crate) fn validate(&self) {
+        let (table, mut sum) = (self.shard.table, Shard::new(self.prefix()));
+        for slot in table.slots() {
+            let state = slot.load().state();
+            let Some(item) = self.item(slot.number()) else {
+                assert_eq!(state, State::default());
+                continue;
+            };
+            let hash = self.index.hasher.item(item);
+            assert!(self.shard.covers(hash) && state != State::default());
+            assert_eq!(table.slot_of(item.address(), hash).map(|found| found.number()), Some(slot.number()));
+            sum.add(item.footprint(self.geometry()));
+        }
+        let overhead = sum.overhead + self.lane.memory.table_charge(table.buckets());
+        assert_eq!((sum.len, sum.totals, overhead), (self.shard.len, self.shard.totals, self.shard.overhead));
+    }
+
+    /// # Safety
+    ///
+    /// The caller must just have taken this item out of the table.
+    #[inline(always)]
+    unsafe fn retire(&mut self, address: usize) {
+        // SAFETY: the item is not freed before it is retired.
+        let (footprint, item) =
+            unsafe { (Item::at(address).footprint(self.geometry()), Unlinked::new(address)) };
+        self.shard.subtract(footprint);
+        self.lane.retire(item, footprint.charge);
+    }
+
+    #[inline(always)]
+    fn view(&self) -> PolicyView {
+        PolicyView::of(self.shard.table).expect("the shard has a table")
+    }
+
+    #[inline(always)]
+    fn situation(&self) -> Situation {
+        let shard = &*self.shard;
+        Situation {
+            now: self.index.now(),
+            entries: self.len(),
+            bytes: shard.totals.charge,
+            by_size: !shard.books.short_of_entries,
+        }
+    }
+}

@@ -1,0 +1,457 @@
+//! One shard's hash table.
+//!
+//! ```text
+//! | buckets, 64 bytes each | the policy's words | padding | owner |
+//! ```
+//!
+//! A bucket is a word of tags and seven slots. A key starts at its home bucket, and goes on by a
+//! stride of its own while buckets are full. Each bucket counts the keys that have passed it, in
+//! seven classes by tag, so that most misses end at the first. Entries never move within a table.
+//!
+//! Tables live in a heap of their own, which stays mapped and is only ever accessed atomically. So
+//! a reader may go on reading a table that has been freed, or reused by any tenant. What it reads
+//! then is meaningless, and it finds that out from the index's version before it trusts it.
+
+use std::ops::{Deref, Range};
+
+use floodwall_policies::eviction::{self, LANES, Policy, Slot, State};
+use floodwall_policies::reduce;
+use floodwall_policies::sizing::SLOTS;
+
+use super::prefetch;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicU64, fence};
+
+const BUCKET_WORDS: usize = 1 + SLOTS;
+pub(crate) const ALIGN: usize = 64;
+const _: () = assert!(BUCKET_WORDS * 8 == ALIGN && SLOTS < LANES);
+
+/// A slot's word.
+///
+/// ```text
+///  63     48 47                 3 2      0
+/// +---------+--------------------+--------+
+/// |  state  |   item's address   | passed |
+/// +---------+--------------------+--------+
+/// ```
+///
+/// `passed` has nothing to do with the item. In lane `n` it counts the resident keys of class `n`
+/// that went past this bucket. Once it reaches 7 it stays there, until the table is rebuilt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Entry(u64);
+
+impl Entry {
+    const PASSED: u64 = 7;
+    pub(super) const ADDRESS: u64 = (1 << 48) - 8;
+
+    #[inline(always)]
+    pub(super) fn address(self) -> usize {
+        (self.0 & Self::ADDRESS) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn state(self) -> State {
+        State((self.0 >> 48) as u16)
+    }
+
+    #[inline(always)]
+    fn with(self, address: usize, state: State) -> Self {
+        Self(u64::from(state.0) << 48 | address as u64 | self.0 & Self::PASSED)
+    }
+}
+
+/// The parts of a hash that a table uses. The upper bits choose the shard.
+#[derive(Clone, Copy)]
+struct Bits(u64);
+
+impl Bits {
+    /// Never zero, which marks a vacant slot.
+    #[inline(always)]
+    fn tag(self) -> u64 {
+        (self.0 & 0xFF).max(1)
+    }
+
+    #[inline(always)]
+    fn class(self) -> usize {
+        ((self.0 & 0xFF) as usize * SLOTS) >> 8
+    }
+
+    #[inline(always)]
+    fn home(self, buckets: usize) -> usize {
+        reduce(self.0 as u32, buckets)
+    }
+
+    /// The number of buckets is prime, so the stride leads through all of them.
+    #[inline]
+    fn next(self, bucket: usize, buckets: usize) -> usize {
+        let next = bucket + 1 + reduce((self.0 as u32) << 14, buckets - 1);
+        next.checked_sub(buckets).unwrap_or(next)
+    }
+}
+
+/// The lanes of a bucket that a test picked, each marked by the top bit of its byte.
+struct Lanes(u64);
+
+impl Lanes {
+    const ONES: u64 = 0x0001_0101_0101_0101;
+
+    /// The lanes with `tag`. Above the first, some others may be included.
+    #[inline(always)]
+    fn tagged(tags: u64, tag: u64) -> Self {
+        let differences = tags ^ (tag * Self::ONES);
+        Self(differences.wrapping_sub(Self::ONES) & !differences & Self::ONES << 7)
+    }
+}
+
+impl Iterator for Lanes {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
+        self.0 &= self.0 - 1;
+        Some(lane)
+    }
+}
+
+/// A table, or one that used to be there: `buckets << 48 | address | depth`. Its memory is mapped
+/// for as long as the cache is, which every holder of one keeps alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Table(u64);
+
+/// What a shard with no table reads as. Nothing writes to it, since it has no vacant slots to its name.
+#[repr(align(64))]
+struct NoTable([std::sync::atomic::AtomicU64; BUCKET_WORDS]);
+
+static NO_TABLE: NoTable = NoTable([const { std::sync::atomic::AtomicU64::new(0) }; BUCKET_WORDS]);
+
+impl Table {
+    /// The bytes that a table of `buckets` needs.
+    pub(crate) fn size(buckets: usize) -> usize {
+        ((buckets * BUCKET_WORDS + Policy::words(buckets) + 1) * 8).next_multiple_of(ALIGN)
+    }
+
+    /// The stand-in for no table, in a shard at `depth`.
+    pub(super) fn none(depth: u32) -> Self {
+        let table = Self(1 << 48 | (&raw const NO_TABLE.0).expose_provenance() as u64 | u64::from(depth));
+        #[cfg(loom)]
+        (0..BUCKET_WORDS).for_each(|index| drop(table.atomic(index)));
+        table
+    }
+
+    /// Makes an empty table. The allocation's last word becomes `owner`, for compaction to read.
+    ///
+    /// # Safety
+    ///
+    /// `allocation` must be newly allocated from the heap for tables, for `Table::size(buckets)`.
+    pub(super) unsafe fn create(allocation: Range<usize>, buckets: usize, depth: u32, owner: u64) -> Self {
+        let table = Self((buckets as u64) << 48 | allocation.start as u64 | u64::from(depth));
+        // Pairs with the fence in `Index::is_current`: a reader of the table that used to be here
+        // who sees any of our stores also sees that its version has passed.
+        fence(Release);
+        (0..buckets * BUCKET_WORDS + Policy::words(buckets))
+            .for_each(|index| table.atomic(index).store(0, Relaxed));
+        // SAFETY: the word lies in the allocation.
+        unsafe { atomic_at(allocation.end - 8) }.store(owner, Relaxed);
+        table
+    }
+
+    /// Copies the table to another allocation of the same size.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Table::create`].
+    pub(super) unsafe fn copy_to(self, allocation: Range<usize>, owner: u64) -> Self {
+        // SAFETY: the caller's promise.
+        let copy = unsafe { Self::create(allocation, self.len(), self.depth(), owner) };
+        for index in 0..self.len() * BUCKET_WORDS + Policy::words(self.len()) {
+            copy.atomic(index).store(self.atomic(index).load(Relaxed), Relaxed);
+        }
+        copy
+    }
+
+    /// The owner word of the table that was created in the allocation that ends at `end`.
+    ///
+    /// # Safety
+    ///
+    /// There must have been such a table, in a heap that is still mapped.
+    pub(super) unsafe fn owner(end: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { atomic_at(end - 8) }.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// `bits` must be those of a table of a cache that outlives the result.
+    #[inline(always)]
+    pub(super) unsafe fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    #[inline(always)]
+    pub(super) fn address(self) -> usize {
+        (self.0 & ((1 << 48) - ALIGN as u64)) as usize
+    }
+
+    /// The number of leading hash bits that its shard's keys share.
+    #[inline(always)]
+    pub(super) fn depth(self) -> u32 {
+        self.0 as u32 % ALIGN as u32
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        (self.0 >> 48) as usize
+    }
+
+    /// The buckets that can take entries.
+    #[inline]
+    pub(crate) fn buckets(self) -> usize {
+        if self.address() == (&raw const NO_TABLE).addr() { 0 } else { self.len() }
+    }
+
+    /// A key's hash as the policy needs it.
+    #[inline]
+    pub(crate) fn fingerprint(self, hash: u64) -> eviction::Fingerprint {
+        eviction::Fingerprint {
+            position: (hash << self.depth() >> 32) as u32,
+            bits: hash.wrapping_mul(0x9E37_79B9_7F4A_7C15),
+        }
+    }
+
+    /// Starts to fetch the home bucket of `hash`.
+    #[inline(always)]
+    pub(super) fn prefetch_home(self, hash: u64) {
+        prefetch(self.address() + Bits(hash).home(self.len()) * ALIGN);
+    }
+
+    /// Starts to fetch the policy's history of `hash`.
+    #[inline(always)]
+    pub(super) fn prefetch_history(self, hash: u64) {
+        prefetch(
+            self.address()
+                + self.len() * ALIGN
+                + Policy::history_word(self.fingerprint(hash), self.len()) * 8,
+        );
+    }
+
+    /// Offers `visit` each slot that may hold the key with `hash`, until it returns a result.
+    #[inline(always)]
+    pub(super) fn search<T>(self, hash: u64, mut visit: impl FnMut(SlotRef) -> Option<T>) -> Option<T> {
+        let (bits, buckets) = (Bits(hash), self.len());
+        let mut bucket = bits.home(buckets);
+        for _ in 0..buckets {
+            // The tag is stored after the slot, but a vacant slot is skipped, so order is no matter.
+            let tags = self.atomic(bucket * BUCKET_WORDS).load(Relaxed);
+            for lane in Lanes::tagged(tags, bits.tag()) {
+                if let Some(found) = visit(SlotRef { table: self, bucket, lane }) {
+                    return Some(found);
+                }
+            }
+            if self.atomic(bucket * BUCKET_WORDS + 1 + bits.class()).load(Relaxed) & Entry::PASSED == 0 {
+                break;
+            }
+            bucket = bits.next(bucket, buckets);
+        }
+        None
+    }
+
+    /// The slot that holds the item at `address`, whose key has `hash`.
+    #[inline]
+    pub(super) fn slot_of(self, address: usize, hash: u64) -> Option<SlotRef> {
+        self.search(hash, |slot| (slot.load().address() == address).then_some(slot))
+    }
+
+    /// Every slot.
+    pub(super) fn slots(self) -> impl Iterator<Item = SlotRef> + Clone {
+        self.slots_in(0..self.buckets())
+    }
+
+    /// The slots of some buckets.
+    pub(super) fn slots_in(self, buckets: Range<usize>) -> impl Iterator<Item = SlotRef> + Clone {
+        assert!(buckets.end <= self.buckets());
+        buckets.flat_map(move |bucket| (0..SLOTS).map(move |lane| SlotRef { table: self, bucket, lane }))
+    }
+
+    /// A slot by its number.
+    #[inline(always)]
+    pub(super) fn slot(self, slot: Slot) -> SlotRef {
+        assert!(slot.bucket() < self.len() && slot.lane() < SLOTS);
+        SlotRef { table: self, bucket: slot.bucket(), lane: slot.lane() }
+    }
+
+    /// Finds a vacant slot for `hash`, and counts the key in each bucket on the way. The caller
+    /// holds the shard's lock, and must fill the slot.
+    #[inline]
+    pub(super) fn claim(self, hash: u64) -> SlotRef {
+        let (bits, buckets) = (Bits(hash), self.buckets());
+        let mut bucket = bits.home(buckets);
+        for _ in 0..buckets {
+            if let Some(lane) = Lanes::tagged(self.atomic(bucket * BUCKET_WORDS).load(Relaxed), 0).next() {
+                return SlotRef { table: self, bucket, lane };
+            }
+            self.count_passing(bucket, bits, 1);
+            bucket = bits.next(bucket, buckets);
+        }
+        unreachable!("a table grows or evicts before it is full")
+    }
+
+    #[inline]
+    fn count_passing(self, bucket: usize, bits: Bits, change: i64) {
+        let word = self.atomic(bucket * BUCKET_WORDS + 1 + bits.class());
+        let entry = word.load(Relaxed);
+        if entry & Entry::PASSED != Entry::PASSED {
+            // Every store to a slot is a release, since readers may take its item from any of them.
+            word.store(entry.wrapping_add_signed(change), Release);
+        }
+    }
+
+    /// Private callers keep `index` within the table.
+    #[inline(always)]
+    fn atomic(self, index: usize) -> impl Deref<Target = AtomicU64> {
+        debug_assert!(index < self.len() * BUCKET_WORDS + Policy::words(self.len()));
+        // SAFETY: the word lies in memory that a table had, or in `NO_TABLE`.
+        unsafe { atomic_at(self.address() + index * 8) }
+    }
+}
+
+/// # Safety
+///
+/// `address` must be aligned, and in `NO_TABLE` or a heap for tables that outlives the result.
+#[inline(always)]
+unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
+    #[cfg(loom)]
+    return crate::sync::mapped::word(address);
+    #[cfg(not(loom))]
+    // SAFETY: such memory is mapped, and is only ever accessed as `AtomicU64`s.
+    return unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) };
+}
+
+/// One slot of a table. Only the holder of the shard's lock changes which item it holds.
+#[derive(Clone, Copy)]
+pub(super) struct SlotRef {
+    table: Table,
+    bucket: usize,
+    lane: usize,
+}
+
+impl SlotRef {
+    #[inline(always)]
+    pub(super) fn number(self) -> Slot {
+        Slot::new(self.bucket, self.lane)
+    }
+
+    /// Acquire pairs with the release in `store`, so the item is completely written.
+    #[inline(always)]
+    pub(super) fn load(self) -> Entry {
+        Entry(self.word().load(Acquire))
+    }
+
+    /// A reader's change of state. It fails, harmlessly, if anything else has changed the slot.
+    #[inline]
+    pub(super) fn offer_state(self, seen: Entry, state: State) {
+        let _ =
+            self.word().compare_exchange_weak(seen.0, seen.with(seen.address(), state).0, Relaxed, Relaxed);
+    }
+
+    /// Replaces the item or its state.
+    #[inline]
+    pub(super) fn store(self, address: usize, state: State) {
+        let word = self.word();
+        word.store(Entry(word.load(Relaxed)).with(address, state).0, Release);
+    }
+
+    /// Publishes an item in a claimed slot.
+    #[inline]
+    pub(super) fn fill(self, hash: u64, address: usize, state: State) {
+        self.store(address, state);
+        self.set_tag(Bits(hash).tag());
+    }
+
+    /// Unlinks the item, whose key has `hash`.
+    #[inline]
+    pub(super) fn vacate(self, hash: u64) {
+        self.store(0, State::default());
+        self.set_tag(0);
+        let (bits, buckets) = (Bits(hash), self.table.len());
+        let mut bucket = bits.home(buckets);
+        while bucket != self.bucket {
+            self.table.count_passing(bucket, bits, -1);
+            bucket = bits.next(bucket, buckets);
+        }
+    }
+
+    #[inline]
+    fn set_tag(self, tag: u64) {
+        let (tags, shift) = (self.table.atomic(self.bucket * BUCKET_WORDS), 8 * self.lane);
+        tags.store(tags.load(Relaxed) & !(0xFF << shift) | tag << shift, Relaxed);
+    }
+
+    #[inline(always)]
+    fn word(self) -> impl Deref<Target = AtomicU64> {
+        self.table.atomic(self.bucket * BUCKET_WORDS + 1 + self.lane)
+    }
+}
+
+/// A real table whose shard is locked, for the policy to work on.
+#[derive(Clone, Copy)]
+pub(crate) struct PolicyView(Table);
+
+impl PolicyView {
+    #[inline]
+    pub(super) fn of(table: Table) -> Option<Self> {
+        (table.buckets() > 0).then_some(Self(table))
+    }
+
+    #[inline(always)]
+    fn policy_word(&self, index: usize) -> impl Deref<Target = AtomicU64> {
+        assert!(index < Policy::words(self.0.len()));
+        self.0.atomic(self.0.len() * BUCKET_WORDS + index)
+    }
+}
+
+impl eviction::Table for PolicyView {
+    #[inline(always)]
+    fn buckets(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    fn states(&self, bucket: usize) -> [State; LANES] {
+        assert!(bucket < self.0.len());
+        let state =
+            |lane: usize| Entry(self.0.atomic(bucket * BUCKET_WORDS + 1 + lane).load(Relaxed)).state();
+        std::array::from_fn(|lane| if lane < SLOTS { state(lane) } else { State::default() })
+    }
+
+    #[inline(always)]
+    fn state(&self, slot: Slot) -> State {
+        self.0.slot(slot).load().state()
+    }
+
+    #[inline(always)]
+    fn set_state(&self, slot: Slot, state: State) {
+        let slot = self.0.slot(slot);
+        slot.store(slot.load().address(), state);
+    }
+
+    #[inline(always)]
+    fn word(&self, index: usize) -> u64 {
+        self.policy_word(index).load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn set_word(&self, index: usize, word: u64) {
+        self.policy_word(index).store(word, Relaxed);
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, bucket: usize) {
+        prefetch(self.0.address() + bucket * ALIGN);
+    }
+}

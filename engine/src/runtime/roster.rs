@@ -1,0 +1,375 @@
+//! The tenants of a cache: creating, finding, and removing them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, fence};
+use std::{mem, ptr};
+
+use floodwall_allocator::Shortage;
+use floodwall_policies::Lottery;
+use slab::Slab;
+
+use super::Core;
+use crate::config::{Settings, Share};
+use crate::limits::{MAX_NAME_LEN, MAX_TENANTS};
+use crate::raw::names::NamesWriter;
+use crate::store::Store;
+use crate::{CacheStats, Error, Storage};
+
+/// The draws that are made before concluding that no tenant is above its guarantee.
+const DRAWS: usize = 16;
+
+/// How a tenant came to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Origin {
+    /// By being named. It is forgotten once it is empty and has no handles.
+    OnDemand,
+    /// By being given settings. It stays until it is removed.
+    Configured,
+    /// With no name and no budget. It goes with its last handle.
+    Standalone,
+}
+
+/// A store's place on the roster. It changes only under the roster's lock.
+pub(crate) struct Membership {
+    /// An `Origin`, or `ENDED`.
+    state: AtomicU8,
+    /// Whether it is on the list of stores to tidy.
+    untidy: AtomicBool,
+}
+
+impl Membership {
+    const ENDED: u8 = u8::MAX;
+    /// It ends unless someone turns out to hold it.
+    const ENDING: u8 = u8::MAX - 1;
+
+    pub(crate) fn new(origin: Origin) -> Self {
+        Self { state: AtomicU8::new(origin as u8), untidy: AtomicBool::new(false) }
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.load(Relaxed) == Self::ENDED
+    }
+
+    #[inline]
+    pub(crate) fn may_be_forgotten(&self) -> bool {
+        self.state.load(Relaxed) == Origin::OnDemand as u8
+    }
+
+    #[inline]
+    pub(crate) fn may_lend(&self) -> bool {
+        self.state.load(Relaxed) != Origin::Standalone as u8
+    }
+}
+
+/// What a tenant that lends memory is left with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Keep {
+    Guarantee,
+    Reservation,
+}
+
+impl Keep {
+    /// What `store` has beyond that.
+    pub(crate) fn excess(self, store: &Store) -> usize {
+        match self {
+            Self::Guarantee => {
+                store.account.lendable().min(store.account.granted().saturating_sub(store.guarantee()))
+            }
+            Self::Reservation => store.account.lendable(),
+        }
+    }
+}
+
+pub(super) struct Roster {
+    /// By id.
+    stores: Slab<Arc<Store>>,
+    names: NamesWriter<Store>,
+    lottery: Lottery,
+    /// Sums over the stores.
+    reserved: usize,
+    weight: usize,
+    record_bytes: usize,
+    /// The ids of stores that may have tables to free, or be fit to forget.
+    untidy: Vec<usize>,
+    /// The counts of tenants that are gone.
+    pub(super) departed: CacheStats,
+}
+
+impl Roster {
+    pub(super) fn new(names: NamesWriter<Store>) -> Self {
+        let (stores, lottery, untidy, departed) = Default::default();
+        Self { stores, names, lottery, reserved: 0, weight: 0, record_bytes: 0, untidy, departed }
+    }
+
+    fn has(&self, store: &Store) -> bool {
+        self.stores.get(store.index.owner as usize).is_some_and(|listed| ptr::eq(&**listed, store))
+    }
+
+    fn set_tickets(&mut self, store: &Store, tickets: usize) {
+        let old = store.account.tickets.swap(tickets, Relaxed);
+        if old != tickets {
+            self.lottery.change(store.index.owner as usize, old, tickets);
+        }
+    }
+
+    /// Checks that a reservation can change from `old` to `wanted`.
+    fn check_reservation(&self, old: usize, wanted: usize, budget: usize) -> Result<(), Error> {
+        let reserved = self.reserved - old;
+        if budget > 0 && reserved.saturating_add(wanted) > budget {
+            Err(Error::Overbooked { wanted, reserved, budget })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Tenants' records cannot be evicted, so they must leave room for entries.
+    fn has_room_for(&self, record_bytes: usize, budget: usize) -> bool {
+        let most = (budget.saturating_sub(self.reserved) / 2).max(budget / 128);
+        self.stores.len() < MAX_TENANTS && (budget == 0 || self.record_bytes + record_bytes <= most)
+    }
+}
+
+impl Core {
+    /// Takes no lock.
+    #[inline]
+    pub(crate) fn find(&self, name: &str) -> Option<Arc<Store>> {
+        let store = self.find_listed(name)?;
+        fence(SeqCst); // Pairs with the fence in `forget`: it sees our handle, or we see its mark.
+        match store.membership.state.load(Relaxed) {
+            Membership::ENDING | Membership::ENDED => {
+                drop(store);
+                let _settled = self.roster.lock();
+                self.find_listed(name)
+            }
+            _ => Some(store),
+        }
+    }
+
+    #[inline]
+    fn find_listed(&self, name: &str) -> Option<Arc<Store>> {
+        self.names.find(self.hasher.bytes(name.as_bytes()), |store| *store.name == *name)
+    }
+
+    /// The store with this name, of any storage, or a new one of storage `S`.
+    pub(crate) fn find_or_create<S: Storage>(
+        &self,
+        name: &str,
+        settings: Settings,
+        origin: Origin,
+    ) -> Result<Arc<Store>, Error> {
+        if name.len() > MAX_NAME_LEN {
+            return Err(Error::NameTooLong { len: name.len() });
+        }
+        settings.check()?;
+        if let Some(store) = self.find(name) {
+            return Ok(store);
+        }
+        let bytes = Store::record_bytes(name);
+        if !self.roster.lock().has_room_for(bytes, self.ledger.budget()) {
+            while self.tidy_next() {}
+        }
+
+        self.charge_record(bytes);
+        let mut roster = self.roster.lock();
+        let (budget, count) = (self.ledger.budget(), roster.stores.len());
+        let refusal = match self.find_listed(name) {
+            Some(store) => Some(Ok(store)),
+            None if !roster.has_room_for(bytes, budget) => Some(Err(Error::TooManyTenants { count, budget })),
+            None => roster.check_reservation(0, settings.share.reserved, budget).err().map(Err),
+        };
+        if let Some(result) = refusal {
+            self.memory.budget.refund(bytes);
+            return result;
+        }
+        let store = self.enrol::<S>(&mut roster, name, &settings, origin);
+        roster.names.insert(self.hasher.bytes(name.as_bytes()), &store);
+        drop(roster);
+
+        self.shed(bytes);
+        if self.memory.budget.available() < self.memory.budget.low_water() {
+            self.memory.budget.report(Shortage::Bytes);
+        }
+        self.after_write(bytes);
+        Ok(store)
+    }
+
+    pub(super) fn create_standalone<S: Storage>(&self, max_entries: usize) -> Arc<Store> {
+        let settings = Settings {
+            share: Share { max_entries: Some(max_entries), ..Share::default() },
+            ..Settings::default()
+        };
+        self.memory.budget.overdraw(Store::record_bytes(""));
+        self.enrol::<S>(&mut self.roster.lock(), "", &settings, Origin::Standalone)
+    }
+
+    fn enrol<S: Storage>(
+        &self,
+        roster: &mut Roster,
+        name: &str,
+        settings: &Settings,
+        origin: Origin,
+    ) -> Arc<Store> {
+        let (core, id) =
+            (self.this.upgrade().expect("the caller holds the cache"), roster.stores.vacant_key());
+        let store = Arc::new(Store::new::<S>(&core, id as u32, name, settings, origin));
+        roster.stores.insert(Arc::clone(&store));
+        roster.reserved += settings.share.reserved;
+        roster.weight += store.account.weight();
+        roster.record_bytes += store.account.record_bytes();
+        self.publish_shares(roster);
+        store
+    }
+
+    /// Changes a store's share, and keeps it from being forgotten.
+    pub(crate) fn reassign(&self, store: &Store, share: Share) -> Result<(), Error> {
+        let mut roster = self.roster.lock();
+        if !roster.has(store) {
+            return Err(Error::TenantRemoved);
+        }
+        roster.check_reservation(store.account.reserved(), share.reserved, self.ledger.budget())?;
+        roster.reserved = roster.reserved - store.account.reserved() + share.reserved;
+        roster.weight = roster.weight - store.account.weight() + share.weight as usize;
+        store.account.assign(share);
+        store.membership.state.store(Origin::Configured as u8, Relaxed);
+        roster.set_tickets(store, store.account.lendable());
+        self.publish_shares(&roster);
+        Ok(())
+    }
+
+    /// Divides a new budget, unless it is smaller than the reservations.
+    pub(super) fn set_budget(&self, budget: usize) -> Result<(), Error> {
+        let roster = self.roster.lock();
+        roster.check_reservation(0, 0, budget)?;
+        if budget != 0 && roster.record_bytes > budget / 2 {
+            return Err(Error::BudgetTooSmall { budget, minimum: 2 * roster.record_bytes });
+        }
+        self.ledger.set_budget(budget, self.memory.items.geometry());
+        self.publish_shares(&roster);
+        Ok(())
+    }
+
+    fn publish_shares(&self, roster: &Roster) {
+        self.ledger.set_shares(roster.stores.len(), roster.reserved, roster.weight);
+    }
+
+    pub(crate) fn remove(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|store| self.dismiss(&store))
+    }
+
+    /// Takes a store off the roster and empties it, unless that has been done.
+    pub(super) fn dismiss(&self, store: &Store) -> bool {
+        let mut roster = self.roster.lock();
+        let listed = roster.has(store).then(|| self.strike_off(&mut roster, store));
+        drop(roster);
+        listed.inspect(|store| self.see_off(store)).is_some()
+    }
+
+    /// Forgets a store that nobody but the roster and the caller holds, if it is empty.
+    fn forget(&self, store: &Arc<Store>) {
+        let mut roster = self.roster.lock();
+        if !store.membership.may_be_forgotten() {
+            return;
+        }
+        store.membership.state.store(Membership::ENDING, Relaxed);
+        fence(SeqCst); // Pairs with the fence in `find`.
+        let unheld = Arc::strong_count(store) == 2;
+        fence(SeqCst); // Pairs with the release in `Arc::drop`: we see what the last handle wrote.
+        if unheld && store.is_vacant() {
+            self.strike_off(&mut roster, store);
+            drop(roster);
+            self.see_off(store);
+        } else {
+            store.membership.state.store(Origin::OnDemand as u8, Relaxed);
+        }
+    }
+
+    fn strike_off(&self, roster: &mut Roster, store: &Store) -> Arc<Store> {
+        if store.membership.state.swap(Membership::ENDED, Relaxed) != Origin::Standalone as u8 {
+            roster.names.remove(self.hasher.bytes(store.name.as_bytes()), store);
+        }
+        roster.set_tickets(store, 0);
+        roster.reserved -= store.account.reserved();
+        roster.weight -= store.account.weight();
+        roster.record_bytes -= store.account.record_bytes();
+        let store = roster.stores.remove(store.index.owner as usize);
+        self.publish_shares(roster);
+        store
+    }
+
+    fn see_off(&self, store: &Store) {
+        let stats = store.close();
+        let departed = &mut self.roster.lock().departed;
+        departed.hits += stats.hits;
+        departed.misses += stats.misses;
+        departed.evictions += stats.evictions;
+    }
+
+    /// Every store. The lock is held for a few at a time.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = Arc<Store>> {
+        let ids = self.roster.lock().stores.capacity();
+        (0..ids).step_by(64).flat_map(|first| {
+            let roster = self.roster.lock();
+            (first..first + 64).filter_map(|id| roster.stores.get(id).cloned()).collect::<Vec<_>>()
+        })
+    }
+
+    pub(super) fn store(&self, id: usize) -> Option<Arc<Store>> {
+        self.roster.lock().stores.get(id).cloned()
+    }
+
+    #[cold]
+    pub(crate) fn update_tickets(&self, store: &Store) {
+        let mut roster = self.roster.lock();
+        if roster.has(store) {
+            roster.set_tickets(store, store.account.lendable());
+        }
+    }
+
+    /// A tenant that has more than it may `keep`, drawn by how much it could lend.
+    pub(crate) fn draw_lender(&self, keep: Keep) -> Option<Arc<Store>> {
+        let roster = self.roster.lock();
+        let draws = (0..DRAWS).map_while(|_| roster.lottery.draw(fastrand::u64(..)));
+        draws.map(|id| &roster.stores[id]).find(|store| keep.excess(store) > 0).cloned()
+    }
+
+    /// Has the housekeeper look at a store.
+    pub(crate) fn ask_to_tidy(&self, store: &Store) {
+        if !store.membership.untidy.load(Relaxed) {
+            let mut roster = self.roster.lock();
+            if roster.has(store) && !store.membership.untidy.swap(true, Relaxed) {
+                roster.untidy.push(store.index.owner as usize);
+                self.memory.raise_signal();
+            }
+        }
+    }
+
+    pub(super) fn untidy_stores(&self) -> usize {
+        self.roster.lock().untidy.len()
+    }
+
+    /// Tidies one of the stores that asked for it, and returns whether there was one.
+    pub(super) fn tidy_next(&self) -> bool {
+        let mut roster = self.roster.lock();
+        let Some(id) = roster.untidy.pop() else {
+            drop(mem::take(&mut roster.untidy));
+            return false;
+        };
+        let store = roster.stores.get(id).cloned();
+        drop(roster);
+        if let Some(store) = store {
+            store.membership.untidy.store(false, Relaxed);
+            self.tidy(&store);
+        }
+        true
+    }
+
+    pub(super) fn tidy(&self, store: &Arc<Store>) {
+        store.tidy();
+        if store.membership.may_be_forgotten() && store.is_vacant() {
+            self.forget(store);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Whose entries go when the memory that tenants share runs out.
+//!
+//! A tenant takes from the others while it is below its *guarantee*: its reservation, plus half of
+//! its weighted share of the rest. Above that it evicts its own entries, unless it has a *claim*.
+//!
+//! Each miss of a recently evicted key earns a claim of a fixed number of bytes, on a tenant drawn
+//! by its size. The record of such keys grows with the tenant too. So a tenant gains in proportion
+//! to its size times the hits that one more byte would bring it, and loses in proportion to its
+//! size alone: memory drifts until its last byte is worth the same to everyone. A scan earns
+//! nothing, however loud. (The idea is from Memshare: Cidon et al., USENIX ATC 2017.)
+
+use floodwall_policies::eviction::Policy;
+
+use super::Store;
+use super::account::{Grant, Room, Scarce, quantum, spare};
+use super::supplies::Need;
+use crate::raw::shard::Locked;
+use crate::runtime::{Core, Keep};
+
+/// The most entries that are evicted under one hold of a lock.
+const BATCH: usize = 128;
+
+impl Store {
+    /// What the tenant is sure of, if it can use it.
+    #[inline]
+    pub(crate) fn guarantee(&self) -> usize {
+        self.account.reserved() + self.core.ledger.floor(self.account.weight())
+    }
+
+    /// Passes a write that needs `room` to evict from its own shard, or says what it needs instead.
+    #[inline(always)]
+    pub(super) fn may_evict_from(
+        &self,
+        shard: &mut Locked<'_, '_>,
+        scarce: Scarce,
+        room: Room,
+    ) -> Result<(), Need> {
+        let (used, depth, granted) = (shard.used(), shard.prefix().depth, self.account.granted());
+        if scarce == Scarce::Pool {
+            let loan = Room { bytes: room.bytes.max(quantum(used)), ..room };
+            if granted + loan.bytes <= self.guarantee() && granted + loan.bytes <= self.account.limit() {
+                return Err(Need::Room { room: loan, claimed: false });
+            }
+            if granted + room.bytes <= self.guarantee() {
+                return Err(Need::Room { room, claimed: false });
+            }
+            if let Some(claim) = (shard.books().claim as usize).checked_sub(loan.bytes) {
+                shard.books().claim = claim as u32;
+                return Err(Need::Room { room: loan, claimed: true });
+            }
+        }
+        // A shard that is small for its share of the hashes, or for the entry, takes from others.
+        let fit = match scarce {
+            Scarce::Entries => (shard.len() << depth) * 4 >= self.account.entries() * 3,
+            _ => room.bytes * 4 <= used && (depth == 0 || (used << depth) * 4 >= granted * 3),
+        };
+        if fit { Ok(()) } else { Err(Need::Room { room, claimed: false }) }
+    }
+
+    #[inline(never)]
+    pub(super) fn note_avoidable_misses(&self, shard: &mut Locked<'_, '_>, misses: usize) {
+        shard.books().avoidable_misses += misses as u64;
+        if self.core.ledger.is_shared() {
+            let (used, len) = (shard.used(), shard.len());
+            let price = self.core.ledger.price_of_a_miss(used / len);
+            // The record of evicted keys grows with the table, which follows the entries loosely.
+            let earned = misses * price * len / Policy::shadowed_entries(shard.table().buckets());
+            let books = shard.books();
+            books.claim =
+                (books.claim as usize + earned).min(used / 2 + earned).min(u32::MAX as usize) as u32;
+        }
+    }
+
+    /// Adds about `bytes` of the pool to `grant`, for a write that will bring the tenant to `after`
+    /// bytes. Returns whether anyone had anything to give.
+    pub(super) fn borrow(&self, grant: &mut Grant<'_>, bytes: usize, after: usize, claimed: bool) -> bool {
+        let sources = if after <= self.account.reserved() {
+            [Some(Keep::Guarantee), Some(Keep::Reservation), None]
+        } else if claimed || after <= self.guarantee() {
+            [Some(Keep::Guarantee), None, Some(Keep::Reservation)]
+        } else {
+            [None, Some(Keep::Guarantee), Some(Keep::Reservation)]
+        };
+        sources.into_iter().any(|source| {
+            let before = grant.pool;
+            match source {
+                None => grant.absorb(self.surrender(Room { bytes, entries: 0 })),
+                Some(keep) => {
+                    if let Some(lender) = self.core.draw_lender(keep) {
+                        lender.lend(bytes, keep, |freed| grant.absorb(freed));
+                    }
+                }
+            }
+            grant.pool > before
+        })
+    }
+
+    /// Gives up about `bytes` to `take`, but no entry once the tenant is down to what it may `keep`.
+    fn lend(&self, bytes: usize, keep: Keep, take: impl FnOnce(Grant<'_>)) {
+        let reserved = self.account.reserved();
+        let turn = (reserved > 0).then(|| self.lending.lock());
+        let mut freed = self.grant();
+        // What shards keep spare must not make the tenant look larger than its reservation.
+        if reserved > 0 && self.account.granted() <= reserved + reserved / 16 + 4096 {
+            self.index.each_shard(|shard| freed.withdraw(shard));
+        }
+        let mut shrinkable = None;
+        if let Some(bytes) = Some(bytes.min(keep.excess(self))).filter(|&bytes| bytes > 0 && freed.is_empty())
+        {
+            shrinkable = self.evict_somewhere(Room { bytes, entries: 0 }, &mut freed);
+        }
+        take(freed);
+        drop(turn);
+        self.after_evicting(shrinkable);
+    }
+
+    /// Evicts about `room`, or as much of it as is fair to one shard.
+    pub(super) fn surrender(&self, room: Room) -> Grant<'_> {
+        let mut freed = self.grant();
+        let shrinkable = self.evict_somewhere(room, &mut freed);
+        self.after_evicting(shrinkable);
+        freed
+    }
+
+    /// Evicts from a random shard, or the next one that has anything. Returns a hash of that shard
+    /// if its table is now too large. Runs no destructors.
+    fn evict_somewhere(&self, room: Room, freed: &mut Grant<'_>) -> Option<u64> {
+        let mut lane = self.core.memory.background_lane();
+        let mut hash = if cfg!(loom) { 0 } else { fastrand::u64(..) };
+        let mut unvisited = 1u64 << 32;
+        loop {
+            let mut shard = self.index.lock(hash, &mut lane);
+            let (prefix, len) = (shard.prefix(), shard.len());
+            shard.books().short_of_entries = room.entries > 0;
+            let enough = |spare: Room| spare.bytes >= room.bytes && spare.entries >= room.entries;
+            for _ in 0..(len / 16).clamp(1, BATCH) {
+                if enough(spare(&mut shard)) || shard.evict(None).is_none() {
+                    break;
+                }
+                shard.books().turnover += 1;
+            }
+            if shard.len() == 0 && shard.table().buckets() > 0 && spare(&mut shard).bytes < room.bytes {
+                shard.resize(0, &mut 0).expect("no table takes no memory");
+            }
+            let spare = spare(&mut shard);
+            if (room.bytes > 0 && spare.bytes > 0) || (room.entries > 0 && spare.entries > 0) {
+                freed.withdraw(&mut shard);
+                return (shard.table().buckets() == 0 || Self::has_misfit(&mut shard)).then_some(hash);
+            }
+            unvisited = unvisited.checked_sub(1 << (32 - prefix.depth)).filter(|&left| left > 0)?;
+            hash = prefix.next_hash().unwrap_or(0);
+        }
+    }
+
+    fn after_evicting(&self, shrinkable: Option<u64>) {
+        if let Some(hash) = shrinkable {
+            self.shrink(hash);
+            if self.membership.may_be_forgotten() && self.account.lendable() < 4096 {
+                self.core.ask_to_tidy(self);
+            }
+        }
+        self.core.memory.run_destructors();
+    }
+}
+
+impl Core {
+    /// Evicts up to `bytes`, or a little more, if tenants hold more than the ceiling. Returns
+    /// whether it did.
+    pub(crate) fn shed(&self, bytes: usize) -> bool {
+        self.evict(bytes.min(self.overdraft()))
+    }
+
+    /// Evicts up to `bytes`, or a little more, for no tenant in particular. Returns whether it did.
+    pub(crate) fn evict(&self, bytes: usize) -> bool {
+        let shed = |keep| {
+            let mut found = false;
+            if let Some(lender) = self.draw_lender(keep) {
+                lender.lend(bytes, keep, |freed| found = !freed.is_empty());
+            }
+            found
+        };
+        bytes > 0 && [Keep::Guarantee, Keep::Reservation].into_iter().any(shed)
+    }
+
+    /// Evicts from within reservations, when a new budget is so close to them that nothing else will do.
+    pub(crate) fn shed_reserved(&self) -> bool {
+        let surrender =
+            |store: &Store| !store.surrender(Room { bytes: self.overdraft(), entries: 0 }).is_empty();
+        self.stores().filter(|store| self.overdraft() > 0 && surrender(store)).count() > 0
+    }
+}

@@ -1,0 +1,233 @@
+//! What a write gathers while it holds no lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Store;
+use super::account::{Grant, Room, Scarce};
+use crate::Error;
+use crate::limits::TIMEOUT;
+use crate::raw::memory::Shortfall;
+use crate::raw::table::Table;
+use crate::runtime::Relief;
+use crate::sync::yield_now;
+
+/// How often a write that is alone and finds no room looks again, in case a reader was passing.
+const LAST_LOOKS: u32 = 3;
+
+/// Why an attempt to write has to be made again.
+#[derive(Debug)]
+pub(super) enum Need {
+    /// The entry is too large for the headroom, so room must be made before it is placed.
+    Advance,
+    /// Physical memory.
+    Memory(Shortfall),
+    /// Room from other shards or tenants. If `claimed`, the tenant has earned it from the others.
+    Room { room: Room, claimed: bool },
+    /// A table of another size.
+    Table,
+}
+
+/// Why a write stores nothing.
+pub(super) enum Refusal {
+    /// The cache or the tenant is set to hold nothing.
+    CachingOff,
+    Failed(Error),
+}
+
+impl Refusal {
+    pub(super) fn into_result(self) -> Result<(), Error> {
+        match self {
+            Self::CachingOff => Ok(()),
+            Self::Failed(error) => Err(error),
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Room and memory that are set aside for one entry. Dropping them gives back what was not used.
+pub(super) struct Supplies<'a> {
+    store: &'a Store,
+    /// What the entry is charged.
+    size: usize,
+    pub(super) grant: Grant<'a>,
+    /// Charged to the budget.
+    pub(super) saved: usize,
+    /// `None` until the first attempt has failed.
+    effort: Option<Effort>,
+}
+
+#[derive(Default)]
+struct Effort {
+    reclaimed: bool,
+    looks: u32,
+    waits: u32,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Supplies<'a> {
+    #[inline(always)]
+    pub(super) fn new(store: &'a Store, size: usize) -> Self {
+        Self { store, size, grant: store.grant(), saved: 0, effort: None }
+    }
+
+    /// Works on `need` until another attempt is worth making.
+    pub(super) fn provide(&mut self, need: Need) -> Result<(), Refusal> {
+        self.begin()?;
+        match need {
+            Need::Advance => self.advance(),
+            Need::Memory(shortfall) => self.relieve(shortfall),
+            Need::Room { room, claimed } => self.secure(room, claimed),
+            Need::Table => unreachable!("tables are refitted by their store"),
+        }
+    }
+
+    /// Refuses an entry that can never be stored, before anything is evicted for it.
+    pub(super) fn begin(&mut self) -> Result<(), Refusal> {
+        let (store, size) = (self.store, self.size);
+        let (budget, limit) = (store.core.ledger.budget(), store.account.limit());
+        let least_table = store.core.memory.tables.geometry().rounded(Table::size(1));
+        let room = store.core.ledger.ceiling().saturating_sub(store.core.memory.bookkeeping() + least_table);
+        if store.is_closed() {
+            return Err(Error::TenantRemoved.into());
+        } else if budget == 0 || store.account.max_entries() == 0 {
+            return Err(Refusal::CachingOff);
+        } else if size + least_table + store.account.record_bytes() > limit {
+            return Err(Error::OverLimit { size, limit }.into());
+        } else if size > room {
+            return Err(Error::OverBudget { size, room, budget }.into());
+        }
+        if self.effort.is_none() {
+            self.effort = Some(Effort::default());
+            store.core.gathering.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Evicts for a large entry, unless pins or reservations would make that futile.
+    fn advance(&mut self) -> Result<(), Refusal> {
+        let (store, core) = (self.store, &self.store.core);
+        if core.memory.pinned_bytes() > 0 {
+            core.memory.reclaim(false);
+        }
+        if self.size > core.free_pool()
+            && self.size + core.out_of_reach(store, self.size) > core.ledger.ceiling()
+        {
+            return Err(self.no_room());
+        }
+        loop {
+            self.grant.pool += core.take_from_pool(self.size.saturating_sub(self.grant.pool));
+            let Some(bytes) = self.size.checked_sub(self.grant.pool).filter(|&bytes| bytes > 0) else {
+                return Ok(());
+            };
+            let after = store.account.granted() - self.grant.own + self.size;
+            if !store.borrow(&mut self.grant, bytes, after, false) {
+                self.wait(Scarce::Pool)?;
+            }
+        }
+    }
+
+    /// Evicts until the grant covers `room`.
+    fn secure(&mut self, room: Room, claimed: bool) -> Result<(), Refusal> {
+        let store = self.store;
+        loop {
+            let entries = if store.counts_entries() { room.entries } else { 0 };
+            let Err(scarce) = self
+                .grant
+                .raise_entries(entries)
+                .and_then(|()| self.grant.raise_bytes(room.bytes, room.bytes))
+            else {
+                return Ok(());
+            };
+            let after = store.account.granted() - self.grant.own + room.bytes;
+            let found = match scarce {
+                Scarce::Entries => self.evict_own(Room { bytes: 0, entries }),
+                Scarce::Limit => self.evict_own(Room {
+                    bytes: after.saturating_sub(store.account.limit()).clamp(1, room.bytes),
+                    entries: 0,
+                }),
+                Scarce::Pool => {
+                    let missing = room.bytes.saturating_sub(self.grant.pool + store.core.free_pool());
+                    store.borrow(&mut self.grant, missing.max(1), after, claimed)
+                }
+            };
+            if !found {
+                self.wait(scarce)?;
+            }
+        }
+    }
+
+    fn evict_own(&mut self, room: Room) -> bool {
+        let freed = self.store.surrender(room);
+        let found = !freed.is_empty();
+        self.grant.absorb(freed);
+        found
+    }
+
+    /// Takes a step towards the physical memory that was lacking.
+    fn relieve(&mut self, shortfall: Shortfall) -> Result<(), Refusal> {
+        let store = self.store;
+        let effort = self.effort.as_mut().expect("the effort has begun");
+        match store.core.relieve(shortfall, &mut self.saved, &mut effort.reclaimed)? {
+            Relief::Progress => Ok(()),
+            Relief::Evict(bytes)
+                if store.borrow(&mut store.grant(), bytes, store.account.granted(), true) =>
+            {
+                store.core.memory.reclaim(true);
+                Ok(())
+            }
+            Relief::Evict(_) => self.wait(Scarce::Pool),
+            Relief::Pinned => Err(self.no_room()),
+        }
+    }
+
+    /// There is nothing left to evict. Other writes may be holding what we need, or waiting for
+    /// what we hold; so let go of it, and come back after a random time.
+    fn wait(&mut self, scarce: Scarce) -> Result<(), Refusal> {
+        let core = &self.store.core;
+        self.grant.release();
+        core.memory.budget.refund(std::mem::take(&mut self.saved));
+        self.store.tidy();
+        core.memory.reclaim(true);
+
+        let effort = self.effort.as_mut().expect("the effort has begun");
+        let alone = core.gathering.fetch_sub(1, Relaxed) == 1;
+        // Only pins and reservations can keep memory from us for good.
+        let give_up = if alone && scarce == Scarce::Pool {
+            effort.looks += 1;
+            yield_now();
+            effort.looks > LAST_LOOKS
+        } else {
+            effort.waits += 1;
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..10 << effort.waits.min(12))));
+            Instant::now() > *effort.deadline.get_or_insert_with(|| Instant::now() + TIMEOUT)
+        };
+        core.gathering.fetch_add(1, Relaxed);
+        if give_up { Err(self.no_room()) } else { self.begin() }
+    }
+
+    fn no_room(&self) -> Refusal {
+        let core = &self.store.core;
+        let (pinned, reserved, budget) =
+            (core.blocked_by_pins(), core.ledger.reserved(), core.ledger.budget());
+        Error::NoRoom { size: self.size, pinned, reserved, budget }.into()
+    }
+}
+
+impl Drop for Supplies<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.saved > 0 {
+            self.store.core.memory.budget.refund(self.saved);
+        }
+        if self.effort.is_some() {
+            self.grant.release();
+            self.store.core.gathering.fetch_sub(1, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Inserting and removing.
+//!
+//! A write is an *attempt*, made under one lane and one shard's lock. It evicts from its own shard
+//! if it should. When it needs anything else, it lets go of both, gets that as
+//! [`Supplies`](super::supplies::Supplies), and tries again.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodwall_policies::eviction::{Arrival, Slot, TICKS, Tick};
+use floodwall_policies::sizing;
+
+use super::Store;
+use super::account::{Room, Scarce};
+use super::supplies::{Need, Supplies};
+use crate::Error;
+use crate::raw::draft::{Draft, Pending};
+use crate::raw::probe::Probe;
+use crate::raw::shard::Locked;
+
+/// An insert in progress.
+struct Write<'a, D: Draft> {
+    store: &'a Store,
+    pending: Pending<'a, D>,
+    supplies: Supplies<'a>,
+    /// The policy is asked once, since that uses up the key's history.
+    arrival: Option<Arrival>,
+    /// The table should have been rebuilt, and could not be.
+    making_do: bool,
+}
+
+impl Store {
+    #[inline]
+    pub(crate) fn insert<D: Draft>(&self, draft: D) -> Result<(), Error> {
+        let hash = draft.hash(&self.index.hasher);
+        self.index.prefetch(hash);
+        let pending = Pending::new(&self.core.memory, draft, hash, self.index.owner as usize);
+        let charge = pending.footprint.charge;
+        let mut write = Write {
+            store: self,
+            pending,
+            supplies: Supplies::new(self, charge),
+            arrival: None,
+            making_do: false,
+        };
+
+        let first = if charge > self.core.ledger.large() { Err(Need::Advance) } else { write.attempt() };
+        let result = first.or_else(|need| write.persist(need));
+        drop(write);
+        self.core.after_write(charge);
+        result
+    }
+
+    #[inline]
+    pub(crate) fn remove<P: Probe>(&self, key: &P) -> bool {
+        let hash = key.hash(&self.index.hasher);
+        self.index.prefetch_bucket(hash);
+        let mut grant = self.grant();
+        let mut lane = self.core.memory.lane();
+        let mut shard = self.index.lock(hash, &mut lane);
+        let Some(slot) = shard.find(key, hash) else { return false };
+        shard.remove(slot, hash);
+        grant.skim(&mut shard);
+        let (rattles, emptied) = (shard.contents().rattles_in(shard.table().buckets()), shard.len() == 0);
+        drop(shard);
+        drop((lane, grant));
+
+        if emptied {
+            self.core.ask_to_tidy(self); // Not now: the next write would need the table again.
+        } else if rattles {
+            self.shrink(hash);
+        }
+        self.core.after_write(0);
+        true
+    }
+
+    /// Counts a new key towards the tenant's time, which ticks `TICKS` times per cacheful of them.
+    #[inline(always)]
+    fn pass_time(&self, shard: &mut Locked<'_, '_>) {
+        let len = shard.len();
+        let books = shard.books();
+        books.untimed += 1;
+        if usize::from(books.untimed) > len / 32 {
+            let keys = std::mem::take(&mut books.untimed);
+            self.advance_time(shard, keys.into());
+        }
+    }
+
+    fn advance_time(&self, shard: &Locked<'_, '_>, keys: u64) {
+        let contents = shard.contents();
+        let mut cacheful = contents.entries << shard.prefix().depth;
+        if !contents.crowded {
+            let room =
+                self.account.limit().min(self.core.ledger.budget()) / (shard.used() / contents.entries);
+            cacheful = cacheful.max(room.min(self.account.max_entries()));
+        }
+        let step = (((keys * TICKS) << 32) / cacheful as u64).min(1 << 32);
+        self.index.set_now(Tick((self.progress.fetch_add(step, Relaxed).wrapping_add(step) >> 32) as u8));
+    }
+}
+
+impl<D: Draft> Write<'_, D> {
+    #[inline(always)]
+    fn attempt(&mut self) -> Result<(), Need> {
+        let mut lane = self.pending.place(&mut self.supplies.saved).map_err(Need::Memory)?;
+        let mut shard = self.store.index.lock(self.pending.hash, &mut lane);
+        let result = self.put(&mut shard);
+        if result.is_ok() {
+            self.supplies.grant.skim(&mut shard);
+        } else {
+            self.supplies.grant.withdraw(&mut shard);
+            drop(shard);
+            self.pending.pause(&mut lane);
+        }
+        result
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn persist(&mut self, mut need: Need) -> Result<(), Error> {
+        loop {
+            let provided = match need {
+                Need::Table => {
+                    self.store.refit(self.pending.hash, &mut self.supplies).map(|done| self.making_do = !done)
+                }
+                need => self.supplies.provide(need),
+            };
+            if let Err(refusal) = provided {
+                self.store.remove(self.pending.probe());
+                return refusal.into_result();
+            }
+            match self.attempt() {
+                Ok(()) => return Ok(()),
+                Err(next) => need = next,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn put(&mut self, shard: &mut Locked<'_, '_>) -> Result<(), Need> {
+        if let Some(slot) = shard.find(self.pending.probe(), self.pending.hash)
+            && self.make_room(shard, Some(slot))?
+        {
+            shard.replace(&mut self.pending, slot);
+            return Ok(());
+        }
+
+        let buckets = shard.table().buckets();
+        if buckets == 0 {
+            return Err(Need::Table);
+        }
+        let arrival = match self.arrival {
+            Some(arrival) => arrival,
+            None => *self.arrival.insert(shard.arrive(self.pending.hash, self.pending.footprint.charge)),
+        };
+        self.make_room(shard, None)?;
+        if !self.making_do && Store::wants_refit(shard) {
+            return Err(Need::Table);
+        }
+        if shard.len() >= sizing::capacity(buckets) {
+            shard.evict(Some(&arrival));
+        }
+        shard.insert(&mut self.pending, arrival);
+        self.store.pass_time(shard);
+        if arrival.avoidable_misses > 0 {
+            self.store.note_avoidable_misses(shard, arrival.avoidable_misses.into());
+        }
+        Ok(())
+    }
+
+    /// Funds the shard for our entry, in place of the one in `old` if there is one. Returns `false`,
+    /// with the job unfinished, if that one was itself evicted.
+    #[inline(always)]
+    fn make_room(&mut self, shard: &mut Locked<'_, '_>, old: Option<Slot>) -> Result<bool, Need> {
+        let (charge, freed) = (self.pending.footprint.charge, old.map_or(0, |slot| shard.charge(slot)));
+        let entries = usize::from(old.is_none());
+        loop {
+            let total = Room { bytes: shard.used() + charge - freed, entries: shard.len() + entries };
+            let Err(scarce) = self.supplies.grant.fund(shard, total) else { return Ok(true) };
+            shard.books().short_of_entries = scarce == Scarce::Entries;
+
+            let room = Room { bytes: charge.saturating_sub(freed), entries };
+            self.store.may_evict_from(shard, scarce, room)?;
+            match shard.evict(self.arrival.as_ref()) {
+                None => return Err(Need::Room { room, claimed: false }),
+                victim if victim == old => return Ok(false),
+                _ => {}
+            }
+        }
+    }
+}

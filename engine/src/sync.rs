@@ -1,0 +1,70 @@
+//! The standard atomics and locks, or loom's under `--cfg loom`.
+
+pub(crate) use floodwall_allocator::sync::{Mutex, MutexGuard, atomic};
+#[cfg(loom)]
+pub(crate) use loom::thread::yield_now;
+#[cfg(not(loom))]
+pub(crate) use std::thread::yield_now;
+
+/// Mapped memory, which loom cannot see by itself.
+#[cfg(not(loom))]
+pub(crate) mod mapped {
+    /// Marks a plain read of the item at `address`.
+    #[inline(always)]
+    pub(crate) fn read(_address: usize) {}
+
+    /// Marks the item at `address` as written or freed.
+    #[inline(always)]
+    pub(crate) fn write(_address: usize) {}
+}
+
+/// Stands a loom atomic beside each word of a table, and a loom cell beside each item.
+#[cfg(loom)]
+pub(crate) mod mapped {
+    use std::collections::HashMap;
+    use std::sync::{Arc, Mutex};
+
+    use loom::cell::UnsafeCell;
+
+    use super::atomic::AtomicU64;
+
+    loom::lazy_static! {
+        static ref WORDS: Mutex<HashMap<usize, Arc<AtomicU64>>> = Mutex::default();
+        static ref ITEMS: Mutex<HashMap<usize, UnsafeCell<()>>> = Mutex::default();
+    }
+
+    pub(crate) fn word(address: usize) -> Arc<AtomicU64> {
+        Arc::clone(WORDS.lock().unwrap().entry(address).or_default())
+    }
+
+    pub(crate) fn read(address: usize) {
+        ITEMS.lock().unwrap().entry(address).or_default().with(|_| ());
+    }
+
+    pub(crate) fn write(address: usize) {
+        ITEMS.lock().unwrap().entry(address).or_default().with_mut(|_| ());
+    }
+}
+
+/// Declares a `static` that each of loom's executions gets afresh.
+macro_rules! global {
+    ($(#[$doc:meta])* static $name:ident: $type:ty = $init:expr;) => {
+        #[cfg(not(loom))]
+        $(#[$doc])*
+        static $name: $type = $init;
+        #[cfg(loom)]
+        loom::lazy_static! { static ref $name: $type = $init; }
+    };
+}
+
+/// Declares a thread-local with a constant initial value.
+macro_rules! local {
+    ($(#[$doc:meta])* static $name:ident: $type:ty = $init:expr;) => {
+        #[cfg(not(loom))]
+        std::thread_local! { $(#[$doc])* static $name: $type = const { $init }; }
+        #[cfg(loom)]
+        loom::thread_local! { static $name: $type = $init; }
+    };
+}
+
+pub(crate) use {global, local};

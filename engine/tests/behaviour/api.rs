@@ -1,0 +1,65 @@
+//! The calls that users are promised, as they would write them.
+
+use std::sync::{LazyLock, Mutex};
+
+use floodwall::{Cache, Objects, Ref, Tenant, TenantConfig};
+
+use crate::traffic::MIB;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[test]
+fn bytes() -> Result<(), floodwall::Error> {
+    let cache = Cache::new(64 * MIB)?;
+    let users: Tenant = cache.tenant("users")?; // Finds or creates it; cheap enough to call per request.
+
+    users.insert("alice", "admin")?;
+    let key: &[u8] = b"alice";
+    assert_eq!(users.get(key).as_deref(), Some(&b"admin"[..]));
+    users.insert(key, key)?;
+    assert_eq!((users.stats().entries, users.stats().hits, users.stats().misses), (1, 1, 0));
+    assert!(users.stats().bytes <= cache.stats().bytes); // Real memory: charged, and in use.
+    assert!(users.remove("alice"));
+    users.clear();
+
+    fn owned<T: Clone + Send + Sync + 'static>() {}
+    fn shared<T: Send + Sync>() {}
+    owned::<Cache>();
+    owned::<Tenant>(); // Keeps its cache alive.
+    shared::<Ref<'_>>(); // May be held across an `.await`.
+    Ok(())
+}
+
+#[test]
+fn objects() -> Outcome {
+    struct Plan {
+        steps: Vec<u8>,
+        runs: Mutex<u32>, // Neither `Clone` nor serialisable.
+    }
+
+    // The closure gives the heap bytes that an entry owns. They count against the budget.
+    let config = TenantConfig::objects(|sql: &String, plan: &Plan| sql.capacity() + plan.steps.capacity());
+    let plans: Objects<String, Plan> = Cache::new(64 * MIB)?.tenant_with("plans", config)?;
+    plans.insert("select 1".to_owned(), Plan { steps: vec![1], runs: Mutex::new(0) })?;
+    *plans.get("select 1").unwrap().runs.lock().unwrap() += 1;
+    let plan = plans.get("select 1").unwrap().into_owned(); // Borrows nothing.
+    drop(plans);
+    assert_eq!(*plan.runs.lock().unwrap(), 1);
+
+    // The smallest use: no budget, nothing to fail, and cheap enough to make per transaction.
+    static NAMES: LazyLock<Objects<u64, String>> = LazyLock::new(|| Objects::with_max_entries(10_000));
+    NAMES.insert(7, "Alice".to_owned())?;
+    assert_eq!(*NAMES.get(&7).unwrap(), "Alice");
+    Ok(())
+}
+
+#[test]
+fn tenants() -> Outcome {
+    let cache = Cache::new(64 * MIB)?;
+    // Creates the tenant, or replaces the settings of a live one.
+    cache.tenant_with("paying", TenantConfig::new().reserved(32 * MIB).weight(3))?;
+    cache.tenant_with("trial", TenantConfig::new().limit(4 * MIB).max_entries(1000))?;
+    assert!(cache.tenant_with("greedy", TenantConfig::new().reserved(40 * MIB)).is_err());
+    cache.resize(128 * MIB)?;
+    Ok(())
+}

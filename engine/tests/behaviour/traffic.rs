@@ -1,0 +1,61 @@
+//! Keys, values and requests for the other tests.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use floodwall::{Cache, Tenant};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+pub fn key(n: usize) -> [u8; 8] {
+    (n as u64).to_le_bytes()
+}
+
+/// A value that only key `n` could have.
+pub fn value(n: usize, len: usize) -> Vec<u8> {
+    let mut value = key(n.wrapping_mul(0x9E37_79B9_7F4A_7C15)).repeat(len.div_ceil(8));
+    value.truncate(len);
+    value
+}
+
+pub fn cache(budget: usize) -> Cache {
+    Cache::builder(budget).hash_seed(1).build().unwrap()
+}
+
+pub fn fill(tenant: &Tenant, keys: Range<usize>, len: usize) {
+    keys.for_each(|n| tenant.insert(key(n), value(n, len)).unwrap());
+}
+
+/// Reads a key, checks its value, and stores it on a miss. Returns whether it hit.
+pub fn request(tenant: &Tenant, n: usize, len: usize) -> bool {
+    let hit = tenant.get(&key(n)).inspect(|found| assert!(**found == value(n, found.len()))).is_some();
+    if !hit {
+        tenant.insert(key(n), value(n, len)).unwrap();
+    }
+    hit
+}
+
+pub fn present(tenant: &Tenant, keys: Range<usize>) -> usize {
+    keys.filter(|&n| tenant.get(&key(n)).is_some()).count()
+}
+
+/// Waits for the housekeeper, which nothing else can observe.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Checks that a quiet cache's accounts agree with each other.
+#[track_caller]
+pub fn audit(cache: &Cache) {
+    cache.maintain();
+    cache.validate();
+    let stats = cache.stats();
+    assert!(stats.bytes <= stats.budget || stats.budget == 0, "{stats:?}");
+    assert_eq!(stats.bytes, stats.memory.total());
+}
