@@ -72,9 +72,13 @@ impl<'m> Locked<'_, 'm> {
             return Ok(false);
         }
         let [low, high] = self.prefix().halves();
-        let first = self.successor(low, buckets, 0.5, saved)?;
-        let second =
-            self.successor(high, buckets, 0.5, saved).inspect_err(|_| self.lane.free_table(first.table))?;
+        let both = |shortfall| match shortfall {
+            Shortfall::Bytes(each) => Shortfall::Bytes(2 * each),
+            other => other,
+        };
+        let first = self.successor(low, buckets, 0.5, saved).map_err(both)?;
+        let second = self.successor(high, buckets, 0.5, saved).map_err(both);
+        let second = second.inspect_err(|_| self.lane.free_table(first.table))?;
         let mut halves = [first, second];
         if !transfer(self.index, &self.shard, &mut halves)
             || halves.iter().any(|half| half.len < self.shard.len / 4)

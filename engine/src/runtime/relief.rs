@@ -68,17 +68,16 @@ impl Core {
         reclaimed: &mut bool,
     ) -> Result<Relief, Error> {
         let (memory, slab) = (&self.memory, self.memory.items.geometry().slab());
-        let (goal, missing, released) = match shortfall {
+        let (goal, missing, found) = match shortfall {
             Shortfall::Map(bytes, error) => return Err(Error::AddressSpace { bytes, source: error.into() }),
             Shortfall::Slab => (Goal::Slab, slab, self.release_for_slab(usize::MAX, 0)),
             Shortfall::Bytes(bytes) => {
-                let missing = bytes.saturating_sub(*saved + memory.budget.available());
-                let released = missing == 0 || self.release(missing) > 0;
+                self.release(bytes.saturating_sub(*saved + memory.budget.available()));
                 *saved += memory.budget.charge_between(0, bytes.saturating_sub(*saved)).unwrap_or(0);
-                (Goal::Release, missing, released)
+                (Goal::Release, bytes.saturating_sub(*saved), *saved >= bytes)
             }
         };
-        if released {
+        if found {
             return Ok(Relief::Progress);
         }
         let debris = memory.clear_debris();
@@ -158,7 +157,7 @@ impl Core {
     pub(super) fn squeeze(&self) {
         let mut reclaimed = false;
         while let excess @ 1.. = self.memory.budget.used().saturating_sub(self.ledger.resident_limit()) {
-            let wanted = Shortfall::Bytes(excess + self.memory.budget.available());
+            let wanted = Shortfall::Bytes(excess.min(16 * STEP) + self.memory.budget.available());
             let mut saved = 0;
             let relief = self.relieve(wanted, &mut saved, &mut reclaimed);
             self.memory.budget.refund(saved);

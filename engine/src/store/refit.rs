@@ -43,7 +43,13 @@ impl Store {
         supplies.begin()?;
         let mut plan = None;
         loop {
-            let need = match self.try_refit(hash, &mut plan, supplies) {
+            let mut lane = self.core.memory.lane();
+            let mut shard = self.index.lock(hash, &mut lane);
+            let result = self.try_refit(&mut shard, &mut plan, supplies);
+            supplies.grant.withdraw(&mut shard);
+            drop(shard);
+            drop(lane);
+            let need = match result {
                 Ok(done) => {
                     self.merge(hash);
                     return supplies.begin().map(|()| done);
@@ -62,12 +68,10 @@ impl Store {
 
     fn try_refit(
         &self,
-        hash: u64,
+        shard: &mut Locked<'_, '_>,
         kept: &mut Option<Plan>,
         supplies: &mut Supplies<'_>,
     ) -> Result<bool, Need> {
-        let mut lane = self.core.memory.lane();
-        let mut shard = self.index.lock(hash, &mut lane);
         // `close` takes this lock after it sets the flag, so a closed store gets no table.
         if self.is_closed() {
             return Ok(false);
@@ -77,7 +81,7 @@ impl Store {
         let fits = |plan: &Plan| plan.table == table && len < sizing::capacity(plan.whole);
         let mut contents = shard.contents();
         loop {
-            let Some(mut plan) = kept.filter(fits).or_else(|| self.plan(&shard, contents)) else {
+            let Some(mut plan) = kept.filter(fits).or_else(|| self.plan(shard, contents)) else {
                 return Ok(!shard.contents().fills(shard.table().buckets()));
             };
             let charge = |buckets| self.core.memory.table_charge(buckets);
@@ -85,14 +89,13 @@ impl Store {
                 plan.halves.map_or(0, |buckets| 2 * charge(buckets) + SHARD_BYTES).max(charge(plan.whole));
             let growth = new.saturating_sub(charge(plan.table.buckets()));
             let total = Room { bytes: shard.used() + growth, entries: 0 };
-            let funded = supplies.grant.fund(&mut shard, total).is_ok();
+            let funded = supplies.grant.fund(shard, total).is_ok();
             if !funded && !contents.crowded && kept.is_none() && plan.table.buckets() > 0 {
                 contents.crowded = true; // Memory is running out, so this is no time to double.
                 continue;
             }
             *kept = Some(plan);
             if !funded {
-                supplies.grant.withdraw(&mut shard);
                 return Err(Need::Room { room: Room { bytes: growth, entries: 0 }, claimed: false });
             }
 
