@@ -1,0 +1,25 @@
+//! What floodwall's benchmarks share: the contenders, their workloads, and the means to measure them.
+//!
+//! Run a benchmark with `cargo bench -p floodwall-benches --bench NAME -- ARGUMENTS`. Each has a `--help`.
+//!
+//! | Name | Measures |
+//! |---|---|
+//! | `throughput` | Six workloads under criterion, for bytes and for objects. |
+//! | `compare` | The same workloads in interleaved rounds, as one table. |
+//! | `hit_ratio` | Hit ratios on traces, beside those recorded for the peers. |
+//! | `memory` | Resident memory, fill, misses, compaction and insert latency. Linux only. |
+//! | `tenants` | Isolation, the sharing of a budget, and the cost of a tenant. |
+
+#![deny(unsafe_code)]
+
+pub mod contender;
+pub mod crew;
+pub mod data;
+pub mod entry;
+pub mod options;
+pub mod resident;
+pub mod table;
+pub mod workload;
+
+/// Bytes in a mebibyte.
+pub const MIB: usize = 1 << 20;
