@@ -1,0 +1,6 @@
+//! Drives the `floodwall` binary as a user would.
+
+mod demo;
+mod files;
+mod replay;
+mod sandbox;
