@@ -6,7 +6,7 @@ use floodwall_benches::contender::{Name, Storage};
 use floodwall_benches::crew::{Crew, one_and_all_cores};
 use floodwall_benches::options::{self, chosen, label};
 use floodwall_benches::table::{Table, mean, percent};
-use floodwall_benches::workload::{Tally, Workload, race};
+use floodwall_benches::workload::{Runner, Tally, Workload, race};
 use std::{num::NonZero, time::Duration};
 
 #[global_allocator]
@@ -56,10 +56,14 @@ fn compare(options: &Options, storage: Storage, crew: &Crew) {
     let mut states = Table::new(title, [cells!["Workload"], columns].concat());
     let mut ratios = Vec::new();
 
-    for workload in chosen(&options.rows) {
-        eprintln!("{} {}", label(&storage), label(&workload));
-        let requests = workload.requests();
-        let runners: Vec<_> = names.iter().map(|&name| requests.prepare(name, storage, crew)).collect();
+    let workloads: Vec<_> = chosen(&options.rows).into_iter().map(|row| (row, row.requests())).collect();
+    let mut runners: Vec<Runner<'_>> = Vec::new();
+    for (workload, requests) in &workloads {
+        eprintln!("{} {}", label(&storage), label(workload));
+        runners = runners.into_iter().filter_map(|runner| runner.reuse(requests)).collect();
+        if runners.is_empty() {
+            runners.extend(names.iter().map(|&name| requests.prepare(name, storage, crew)));
+        }
         let turn = Duration::from_millis(options.millis.get());
         let mut totals = vec![Tally::default(); runners.len()];
         for threads in &options.threads {
@@ -73,11 +77,11 @@ fn compare(options: &Options, storage: Storage, crew: &Crew) {
                 _ => None,
             };
             let figures = rates.iter().chain(&ratio).map(|figure| format!("{figure:.2}"));
-            speeds.row(cells![label(&workload), threads].into_iter().chain(figures));
+            speeds.row(cells![label(workload), threads].into_iter().chain(figures));
             ratios.extend(ratio);
         }
-        let held = runners.into_iter().zip(totals).map(|(runner, tally)| state(runner.into_entries(), tally));
-        states.row([label(&workload)].into_iter().chain(held));
+        let held = runners.iter().zip(totals).map(|(runner, tally)| state(runner.entries(), tally));
+        states.row([label(workload)].into_iter().chain(held));
     }
 
     println!("{speeds}");

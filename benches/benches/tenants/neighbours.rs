@@ -30,8 +30,8 @@ pub fn quiet() -> Result<Table> {
     );
     for (requests, skewed) in [("uniform", false), ("Zipf", true)] {
         let ids: Vec<u64> = match skewed {
-            true => zipf(keys).take(20 * keys as usize).collect(),
-            false => (0..20 * keys).map(|position| pick(position, keys)).collect(),
+            true => zipf(keys).take(35 * keys as usize).collect(),
+            false => (0..35 * keys).map(|position| pick(position, keys)).collect(),
         };
         for first in ["quiet", "scanner"] {
             let (alone, cache) = (Cache::new(BUDGET)?.tenant("quiet")?, Cache::new(BUDGET)?);
@@ -49,7 +49,8 @@ pub fn quiet() -> Result<Table> {
                     request(&quiet, id)?;
                 }
             }
-            for (span, passes) in spans.zip(["1 to 5", "6 to 10", "11 to 15"]) {
+            for (span, start) in spans.zip((1..30).step_by(5)) {
+                let passes = format!("{start} to {}", start + 4);
                 let mut hits = [0, 0];
                 for &id in span {
                     hits[0] += u32::from(request(&alone, id)?);

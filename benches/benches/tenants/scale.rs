@@ -74,7 +74,7 @@ pub fn many() -> Result<Table> {
     for (workload, action, keys) in [
         ("reads", Action::Read, 800_000),
         ("25% overwrites", Action::Mixed, 800_000),
-        ("read, insert on a miss", Action::ReadThrough, 10_000_000),
+        ("read, insert on a miss", Action::ReadThrough, 8_000_000),
     ] {
         let requests = Requests::zipf(action, keys);
         let (counts, caches) = ([1, TENANTS], [Cache::new(BUDGET)?, Cache::new(BUDGET)?]);

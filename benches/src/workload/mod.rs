@@ -13,8 +13,11 @@ use crate::entry::{KEY_LEN, pick};
 use clap::ValueEnum;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-/// The requests drawn in advance. They repeat after that.
-const STREAM: usize = 1 << 23;
+/// The requests drawn in advance, after which they repeat. It is a power of two, and enough that a cache with
+/// room for part of the keys gains little from the repetition.
+fn stream_len(keys: u64) -> usize {
+    (4 * keys as usize).next_power_of_two().max(1 << 20)
+}
 
 /// A workload with 24-byte keys and values of 100 to 200 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -39,7 +42,8 @@ impl Workload {
         const KEYS: u64 = 2_000_000;
         match self {
             Self::ReadSmall => {
-                let ids = (0..STREAM as u64).map(|position| pick(position, 10_000) as u32).collect();
+                let ids =
+                    (0..stream_len(10_000) as u64).map(|position| pick(position, 10_000) as u32).collect();
                 Requests { action: Action::Read, keys: 10_000, ids }
             }
             Self::ReadZipf => Requests::zipf(Action::Read, KEYS),
@@ -86,7 +90,7 @@ pub struct Requests {
 impl Requests {
     /// Requests for `keys` keys, drawn by [`zipf`].
     pub fn zipf(action: Action, keys: u64) -> Self {
-        Self { action, keys, ids: zipf(keys).take(STREAM).map(|id| id as u32).collect() }
+        Self { action, keys, ids: zipf(keys).take(stream_len(keys)).map(|id| id as u32).collect() }
     }
 
     /// Builds a contender, and brings it to the workload's steady state.
@@ -124,6 +128,6 @@ mod tests {
         let runner = requests.prepare(Name::Floodwall, Storage::Bytes, &crew);
         let (tally, _) = runner.run(2, Until::Batches(8));
         assert_eq!((tally.requests, tally.hits, tally.misses, tally.refused), (8 * BATCH, 6 * BATCH, 0, 0));
-        assert_eq!(runner.into_entries(), 1000);
+        assert_eq!(runner.entries(), 1000);
     }
 }

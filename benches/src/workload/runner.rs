@@ -1,6 +1,6 @@
 //! The loop that makes a workload's requests, and times them.
 
-use super::{Action, Requests, STREAM};
+use super::{Action, Requests};
 use crate::contender::Contender;
 use crate::crew::Crew;
 use crate::entry::{KEY_LEN, key, pick, value};
@@ -77,7 +77,7 @@ impl<C: Contender> Batches for C {
             for (slot, position) in keys.iter_mut().zip(first..) {
                 *slot = key(match requests.action {
                     Action::InsertNew => position,
-                    _ => requests.ids[position as usize % STREAM].into(),
+                    _ => requests.ids[position as usize & (requests.ids.len() - 1)].into(),
                 });
             }
             for (key, position) in keys.iter().zip(first..) {
@@ -130,6 +130,12 @@ impl<'a> Runner<'a> {
         runner
     }
 
+    /// Moves on to `requests` if they need the same full cache, which saves filling another.
+    pub fn reuse(self, requests: &'a Requests) -> Option<Self> {
+        let same = !self.requests.evicts() && !requests.evicts() && self.requests.keys == requests.keys;
+        same.then_some(Self { requests, ..self })
+    }
+
     /// Carries on with the workload, and returns what the requests came to and the time that they took.
     pub fn run(&self, threads: usize, until: Until) -> (Tally, Duration) {
         let claimed = AtomicU64::new(0);
@@ -150,8 +156,8 @@ impl<'a> Runner<'a> {
     }
 
     /// Estimates the entries held by looking up a sample of the keys, since not every cache can count them.
-    /// This ends the run, as a cache would favour the sampled keys afterwards.
-    pub fn into_entries(self) -> usize {
+    /// A cache that evicts may favour the sampled keys afterwards, so call this last.
+    pub fn entries(&self) -> usize {
         let ids = match self.requests.action {
             Action::InsertNew => self.position.load(Relaxed),
             _ => self.requests.keys,
