@@ -84,7 +84,7 @@ impl<K: AsRef<[u8]>, V: AsRef<[u8]>> Entry<Bytes> for (K, V) {
 /// Storage for ordinary Rust keys and values. Each entry is one box, which never moves, and is
 /// dropped soon after it has left the cache and its last reader has let go.
 #[derive(Debug)]
-pub struct Boxed<K, V>(PhantomData<fn(K, V) -> (K, V)>);
+pub struct Boxed<K, V>(PhantomData<Pair<K, V>>);
 
 /// The heap bytes that an entry owns.
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;

@@ -21,7 +21,7 @@ use super::hazard::Hazard;
 use super::item::Item;
 use super::lane::Lane;
 use super::memory::Memory;
-use super::probe::{Hasher, Layout, Probe};
+use super::probe::{Hasher, Invariant, Layout, Probe};
 use super::shard::{Locked, SHARD_BYTES, Shard};
 use super::table::Table;
 use crate::store::Store;
@@ -206,7 +206,7 @@ impl Drop for Index {
 }
 
 /// A store whose index is known to hold items of layout `L`.
-pub(crate) struct Typed<L>(Arc<Store>, PhantomData<fn(L) -> L>);
+pub(crate) struct Typed<L>(Arc<Store>, Invariant<L>);
 
 impl<L: Layout> Typed<L> {
     /// Gives `store` back if it holds another layout.

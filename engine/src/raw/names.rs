@@ -85,8 +85,8 @@ impl<T: Send + Sync + 'static> NamesWriter<T> {
     pub(crate) fn remove(&mut self, hash: u64, target: &T) {
         let guard = &epoch::pin();
         let slots = self.current.slots(guard).probe(hash).map(|slot| (slot, slot.load(Relaxed, guard)));
-        // SAFETY: only we free entries.
         let leads_there = |entry: Shared<'_, Entry<T>>| {
+            // SAFETY: only we free entries.
             unsafe { entry.as_ref() }.is_some_and(|entry| std::ptr::eq(entry.target.as_ptr(), target))
         };
         if let Some((slot, entry)) =

@@ -55,7 +55,10 @@ unsafe impl Layout for Flat {
 }
 
 /// Items that hold a `K` and a `V`.
-pub struct Pair<K, V>(PhantomData<fn(K, V) -> (K, V)>);
+pub struct Pair<K, V>(Invariant<(K, V)>);
+
+/// Marks a type that stands for `T`, and for no subtype of it, without owning one.
+pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 
 // SAFETY: `ObjectDraft<K, V>` makes its items with `Counted::object::<K, V>`.
 unsafe impl<K: 'static, V: 'static> Layout for Pair<K, V> {

@@ -56,7 +56,7 @@ impl Memory {
 impl<'m> Locked<'_, 'm> {
     /// Moves the entries to a table of `buckets`, which must have room for them.
     pub(crate) fn resize(&mut self, buckets: usize, saved: &mut usize) -> Result<(), Shortfall> {
-        let mut new = [self.successor(self.prefix(), buckets, 1.0, saved)?];
+        let mut new = [self.successor(self.prefix(), buckets, saved)?];
         assert!(transfer(self.index, &self.shard, &mut new), "the new table is too small");
         let [new] = new;
         let old = self.take_over(new);
@@ -76,8 +76,8 @@ impl<'m> Locked<'_, 'm> {
             Shortfall::Bytes(each) => Shortfall::Bytes(2 * each),
             other => other,
         };
-        let first = self.successor(low, buckets, 0.5, saved).map_err(both)?;
-        let second = self.successor(high, buckets, 0.5, saved).map_err(both);
+        let first = self.successor(low, buckets, saved).map_err(both)?;
+        let second = self.successor(high, buckets, saved).map_err(both);
         let second = second.inspect_err(|_| self.lane.free_table(first.table))?;
         let mut halves = [first, second];
         if !transfer(self.index, &self.shard, &mut halves)
@@ -118,7 +118,7 @@ impl<'m> Locked<'_, 'm> {
         let charged =
             memory.table_charge(self.shard.table.buckets()) + memory.table_charge(sibling.table.buckets());
         let Some(buckets) = plan((self.shard.len + sibling.len) as usize, charged) else { return Merge::No };
-        let Ok(new) = self.successor(parent, buckets, 2.0, &mut 0) else { return Merge::Later };
+        let Ok(new) = self.successor(parent, buckets, &mut 0) else { return Merge::Later };
 
         let mut new = [new];
         let fits = [&*self.shard, &*sibling].into_iter().all(|old| transfer(self.index, old, &mut new));
@@ -153,16 +153,10 @@ impl<'m> Locked<'_, 'm> {
         Move::Done
     }
 
-    /// An empty shard with a table of `buckets`, which will take `share` of this one's entries.
-    fn successor(
-        &mut self,
-        prefix: Prefix,
-        buckets: usize,
-        share: f32,
-        saved: &mut usize,
-    ) -> Result<Shard, Shortfall> {
+    /// An empty shard with a table of `buckets`, to take over entries from this one.
+    fn successor(&mut self, prefix: Prefix, buckets: usize, saved: &mut usize) -> Result<Shard, Shortfall> {
         assert!(buckets <= MAX_BUCKETS);
-        let mut shard = Shard { policy: self.shard.policy.successor(share), ..Shard::new(prefix) };
+        let mut shard = Shard { policy: self.shard.policy.successor(), ..Shard::new(prefix) };
         if buckets > 0 {
             let allocation = self.lane.allocate_table(buckets, saved)?;
             shard.overhead += allocation.len();

@@ -115,7 +115,7 @@ impl Ledger {
             price = if price == 0 { entry_bytes } else { (7 * price + entry_bytes) / 8 };
             self.price.store(price, Relaxed);
         }
-        price / 3
+        price
     }
 
     /// Grants `bytes` even past the ceiling, for memory that is already in use.

@@ -134,8 +134,8 @@ pub(crate) struct Books {
     counted: u32,
     /// Whether it was entries, and not bytes, that last ran out.
     pub(crate) short_of_entries: bool,
-    /// New keys that have not yet moved the tenant's time.
-    pub(super) untimed: u16,
+    /// The new entries, or their bytes, that have not yet moved the tenant's time.
+    pub(super) untimed: u32,
     /// Entries that have come or gone since the table's size was last checked.
     pub(super) turnover: u32,
     /// The bytes that the shard has earned the right to take from other tenants.
@@ -145,6 +145,14 @@ pub(crate) struct Books {
 }
 
 impl Books {
+    /// Records whether it is entries or bytes that have run out.
+    #[inline]
+    pub(super) fn note_scarce(&mut self, entries: bool) {
+        if self.short_of_entries != entries {
+            (self.short_of_entries, self.untimed) = (entries, 0);
+        }
+    }
+
     /// The books of a new shard that takes `bytes` and `entries` out of this one.
     pub(crate) fn split_off(&mut self, bytes: usize, entries: usize) -> Self {
         let counted = self.counted.min(entries as u32);

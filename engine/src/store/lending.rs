@@ -131,7 +131,7 @@ impl Store {
         loop {
             let mut shard = self.index.lock(hash, &mut lane);
             let (prefix, len) = (shard.prefix(), shard.len());
-            shard.books().short_of_entries = room.entries > 0;
+            shard.books().note_scarce(room.entries > 0);
             let enough = |spare: Room| spare.bytes >= room.bytes && spare.entries >= room.entries;
             for _ in 0..(len / 16).clamp(1, BATCH) {
                 if enough(spare(&mut shard)) || shard.evict(None).is_none() {

@@ -73,27 +73,29 @@ impl Store {
         true
     }
 
-    /// Counts a new key towards the tenant's time, which ticks `TICKS` times per cacheful of them.
+    /// Counts a new entry towards the tenant's time, which ticks `TICKS` times per cacheful of them.
     #[inline(always)]
-    fn pass_time(&self, shard: &mut Locked<'_, '_>) {
-        let len = shard.len();
+    fn pass_time(&self, shard: &mut Locked<'_, '_>, charge: usize) {
+        let (len, bytes) = (shard.len(), shard.totals().charge);
         let books = shard.books();
-        books.untimed += 1;
-        if usize::from(books.untimed) > len / 32 {
-            let keys = std::mem::take(&mut books.untimed);
-            self.advance_time(shard, keys.into());
+        let (own, whole) = if books.short_of_entries { (1, len) } else { (charge, bytes) };
+        let untimed = books.untimed as usize + own;
+        books.untimed = untimed as u32;
+        if untimed > (whole / 32).min(1 << 30) {
+            books.untimed = 0;
+            self.advance_time(shard, untimed as f32 / whole as f32);
         }
     }
 
-    fn advance_time(&self, shard: &Locked<'_, '_>, keys: u64) {
-        let contents = shard.contents();
-        let mut cacheful = contents.entries << shard.prefix().depth;
-        if !contents.crowded {
-            let room =
-                self.account.limit().min(self.core.ledger.budget()) / (shard.used() / contents.entries);
-            cacheful = cacheful.max(room.min(self.account.max_entries()));
+    /// Moves time on for new entries that amount to `part` of this shard.
+    fn advance_time(&self, shard: &Locked<'_, '_>, part: f32) {
+        let mut shards = (1 << shard.prefix().depth) as f32;
+        if !shard.contents().crowded {
+            // A cacheful is what the tenant could have, not the little that it has so far.
+            let by_bytes = self.account.limit().min(self.core.ledger.budget()) as f32 / shard.used() as f32;
+            shards = shards.max(by_bytes.min(self.account.max_entries() as f32 / shard.len() as f32));
         }
-        let step = (((keys * TICKS) << 32) / cacheful as u64).min(1 << 32);
+        let step = ((part * TICKS as f32 / shards).min(1.0) * (1u64 << 32) as f32) as u64;
         self.index.set_now(Tick((self.progress.fetch_add(step, Relaxed).wrapping_add(step) >> 32) as u8));
     }
 }
@@ -160,7 +162,7 @@ impl<D: Draft> Write<'_, D> {
             shard.evict(Some(&arrival));
         }
         shard.insert(&mut self.pending, arrival);
-        self.store.pass_time(shard);
+        self.store.pass_time(shard, self.pending.footprint.charge);
         if arrival.avoidable_misses > 0 {
             self.store.note_avoidable_misses(shard, arrival.avoidable_misses.into());
         }
@@ -176,7 +178,7 @@ impl<D: Draft> Write<'_, D> {
         loop {
             let total = Room { bytes: shard.used() + charge - freed, entries: shard.len() + entries };
             let Err(scarce) = self.supplies.grant.fund(shard, total) else { return Ok(true) };
-            shard.books().short_of_entries = scarce == Scarce::Entries;
+            shard.books().note_scarce(scarce == Scarce::Entries);
 
             let room = Room { bytes: charge.saturating_sub(freed), entries };
             self.store.may_evict_from(shard, scarce, room)?;

@@ -1,6 +1,6 @@
 //! The search for victims in the main region.
 
-use super::state::{State, Tick, Wait, Zone};
+use super::state::{Scale, State, Wait, Zone};
 use super::{LANES, Slot, Table};
 
 /// Victims kept between misses, so that one bucket per miss is sample enough.
@@ -26,14 +26,14 @@ pub(super) struct Rescues {
 impl Hand {
     /// Visits one bucket, and offers its worst main entry to the pool.
     #[inline]
-    pub(super) fn advance(&mut self, table: &impl Table, now: Tick, by_size: bool) -> Rescues {
+    pub(super) fn advance(&mut self, table: &impl Table, scale: Scale) -> Rescues {
         let bucket = usize::from(self.bucket);
         self.bucket = if bucket + 1 == table.buckets() { 0 } else { self.bucket + 1 };
         table.prefetch_bucket(self.bucket.into());
 
         // These loops have no branches, and compile to a few vector instructions.
         let before = table.states(bucket);
-        let mut after = before.map(|state| state.swept(now));
+        let mut after = before.map(|state| state.swept(scale.now));
         let (mut rescues, mut worst) = (Rescues::default(), 0);
         for lane in 0..LANES {
             let rescued = u16::from(before[lane].is_in(Zone::Rescued));
@@ -41,7 +41,7 @@ impl Hand {
             rescues.sizes += rescued * before[lane].size().0;
             let state = after[lane];
             let main = (state != State::default()) & !state.is_in(Zone::Window);
-            let rank = state.wait(now, by_size).0 & !(LANES as i16 - 1) | lane as i16;
+            let rank = state.wait(scale).0 & !(LANES as i16 - 1) | lane as i16;
             worst = worst.max(rank * i16::from(main));
         }
 
@@ -67,11 +67,11 @@ impl Hand {
 
     /// The best victim in the pool, and its wait now.
     #[inline]
-    pub(super) fn victim(&mut self, table: &impl Table, now: Tick, by_size: bool) -> Option<(Slot, Wait)> {
+    pub(super) fn victim(&mut self, table: &impl Table, scale: Scale) -> Option<(Slot, Wait)> {
         while let Some(slot) = self.peek() {
             let state = table.state(slot);
             if state.is_in(Zone::Watched) {
-                return Some((slot, state.wait(now, by_size)));
+                return Some((slot, state.wait(scale)));
             }
             self.pop();
         }

@@ -25,8 +25,6 @@ pub(super) const SHADOW_SAMPLING: usize = 2;
 /// The evicted keys that one line's shadows stand for.
 pub(super) const SHADOWED_PER_LINE: usize = 4 * SHADOW_SAMPLING;
 
-/// The ticks that a key without a ghost is taken to have been away.
-const UNKNOWN_GAP: u16 = 96;
 /// Every this many evictions, the sketch rows about to be written are halved.
 const HALVE_EVERY: u64 = 32;
 
@@ -39,8 +37,8 @@ pub(super) fn lines(buckets: usize) -> usize {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Past {
     pub(super) uses: u16,
-    /// The ticks since its last use.
-    pub(super) gap: u16,
+    /// The ticks since its last use, if it has a ghost.
+    pub(super) gap: Option<u16>,
     pub(super) shadowed: bool,
 }
 
@@ -65,7 +63,7 @@ impl Place {
     #[inline]
     pub(super) fn recall(&self, table: &impl Table, now: Tick) -> Past {
         let count = |row: usize| table.word(self.line + SKETCH_WORDS[row]) >> self.counter(row) & 15;
-        let mut past = Past { uses: count(0).min(count(1)) as u16, gap: UNKNOWN_GAP, shadowed: false };
+        let mut past = Past { uses: count(0).min(count(1)) as u16, gap: None, shadowed: false };
 
         let (at, pair, print) = self.ghost();
         let ghosts = table.word(at);
@@ -73,7 +71,7 @@ impl Place {
             [pair, pair + 16].into_iter().find(|way| ghosts >> way & 0xFFFF & !GHOST_STAMP == print)
         {
             past.uses = (past.uses + 1).min(MAX_USES);
-            past.gap = (u64::from(now.0).wrapping_sub(ghosts >> way) & GHOST_STAMP) as u16;
+            past.gap = Some((u64::from(now.0).wrapping_sub(ghosts >> way) & GHOST_STAMP) as u16);
             table.set_word(at, ghosts & !(0xFFFF << way));
         }
 

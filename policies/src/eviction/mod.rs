@@ -1,7 +1,7 @@
 //! W-TinyLFU for a bucketed hash table, with no lists and 16 bits per slot.
 //!
-//! Entries are ranked by their *wait*: idle time × size / uses. Time is counted in misses, so it
-//! stands still while everything hits.
+//! Entries are ranked by their *wait*: idle time × size / uses. Time is counted in misses (in
+//! their bytes, when bytes are what is scarce), so it stands still while everything hits.
 //!
 //! - A hit restamps its slot and adds a use, at most once per tick. It touches nothing else.
 //! - A hand looks at one bucket per miss, and offers its worst entry to a small pool of victims.
@@ -12,16 +12,18 @@
 //!
 //! The policy's memory lies in the caller's [`Table`], so that it is counted and freed with it.
 
+mod census;
 mod hand;
 mod history;
 mod state;
 mod window;
 
+use census::{Census, Sizes};
 use hand::Hand;
 use history::Place;
 pub use history::inherit_history;
+use state::{BYTES_PER_WEIGHT, Scale, Wait, Zone};
 pub use state::{Size, State, Tick};
-use state::{Wait, Zone};
 use window::Window;
 
 /// The states that are examined together. A bucket has at most this many slots.
@@ -31,10 +33,14 @@ pub const MAX_BUCKETS: usize = (1 << 16) / LANES;
 /// Ticks per cacheful of misses.
 pub const TICKS: u64 = 8;
 
-/// The window's target moves in `1 / UNIT` entries: up by `GROW[gap]`, down by `SHRINK`.
-const UNIT: u32 = 8;
-const GROW: [u8; 8] = [8, 8, 4, 4, 2, 2, 1, 1];
-const SHRINK: u32 = 5;
+/// The entries by which the window grows for a key that came back after so many ticks, and by
+/// which it shrinks for a rescue.
+const GROW: [f32; 8] = [1.0, 1.0, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125];
+const SHRINK: f32 = 0.625;
+/// The window's least and greatest share of the shard.
+const SHARES: (f32, f32) = (1.0 / 256.0, 2.0 / 3.0);
+/// The ticks that a key without a ghost is taken to have been away.
+const UNKNOWN_GAP: u16 = 96;
 
 /// A slot's number within its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +107,13 @@ pub struct Situation {
     pub by_size: bool,
 }
 
+impl Situation {
+    #[inline]
+    fn weight(self) -> u32 {
+        (self.bytes / BYTES_PER_WEIGHT).min(1 << 30) as u32
+    }
+}
+
 /// The verdict on a missed key, between [`Policy::arrive`] and [`Policy::settle`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -117,21 +130,20 @@ pub struct Arrival {
 pub struct Policy {
     hand: Hand,
     window: Window,
-    /// The length that the window should have, in `1 / UNIT` entries.
-    target: u32,
-    /// What `target` has lost, and the window has not yet passed on to the main region.
-    owed: u32,
-    /// A moving average of the bytes of missed entries, times 256.
-    missed_bytes: u32,
+    /// The share of what is scarce that the window should have.
+    target: f32,
+    /// The entries that `target` has lost, and the window has not yet passed to the main region.
+    owed: f32,
     /// Arrivals since the last eviction.
     calm: u32,
-    evictions: u64,
+    evictions: u32,
+    census: Census,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let (hand, window) = Default::default();
-        Self { hand, window, target: UNIT, owed: 0, missed_bytes: 0, calm: u32::MAX / 2, evictions: 0 }
+        let (hand, window, census) = Default::default();
+        Self { hand, window, target: SHARES.0, owed: 0.0, calm: u32::MAX / 2, evictions: 0, census }
     }
 }
 
@@ -162,11 +174,8 @@ impl Policy {
     /// Judges a missed key whose entry takes `bytes`.
     #[inline]
     pub fn arrive(&mut self, table: &impl Table, at: Situation, key: Fingerprint, bytes: usize) -> Arrival {
-        let sample = bytes.min(1 << 22) as u32;
-        self.missed_bytes = match self.missed_bytes {
-            0 => sample << 8,
-            mean => mean - (mean >> 8) + sample,
-        };
+        let size = Size::of(bytes);
+        self.census.count(size, at.weight());
         self.calm = self.calm.wrapping_add(1);
         let crowded = self.is_crowded(at.entries);
         // With no victim to find, the hand need only keep ages from wrapping.
@@ -174,39 +183,38 @@ impl Policy {
             self.sample(table, at);
         }
 
-        let (past, size) = (Place::new(key, table.buckets()).recall(table, at.now), Size::of(bytes));
-        let bar = if crowded { self.hand.victim(table, at.now, at.by_size) } else { None };
-        let admitted = bar.is_some_and(|(_, bar)| Wait::new(past.gap, past.uses, size, at.by_size) < bar);
-        if admitted {
+        let (past, scale) = (Place::new(key, table.buckets()).recall(table, at.now), self.scale(at));
+        let victim = if crowded { self.hand.victim(table, scale) } else { None };
+        let admitted = victim.is_some_and(|(slot, bar)| {
+            // Being small is no merit in a key that has never been seen to return.
+            let size = if past.gap.is_none() && past.uses == 0 { table.state(slot).size() } else { size };
+            Wait::new(past.gap.unwrap_or(UNKNOWN_GAP), past.uses, size, at.by_size) < bar
+        });
+        if let Some(growth) = past.gap.and_then(|gap| GROW.get(usize::from(gap))).filter(|_| admitted) {
             // A key worth keeping, that a longer window would have kept.
-            self.target += u32::from(GROW.get(usize::from(past.gap)).copied().unwrap_or(0));
+            self.target = (self.target + growth * self.share_of_one(at)).min(SHARES.1);
         }
-        self.bound_target(table, at);
-        Arrival {
-            uses: past.uses,
-            size,
-            admitted,
-            avoidable_misses: u8::from(past.shadowed) * history::SHADOW_SAMPLING as u8,
-        }
+        let avoidable_misses = u8::from(past.shadowed) * history::SHADOW_SAMPLING as u8;
+        Arrival { uses: past.uses, size, admitted, avoidable_misses }
     }
 
-    /// Chooses an entry to evict: the window's oldest if it is over its length, otherwise the main
+    /// Chooses an entry to evict: the window's oldest if it is over its share, otherwise the main
     /// region's worst. The caller must evict it. Returns `None` only for an empty table.
     #[inline]
     pub fn victim(&mut self, table: &impl Table, at: Situation, arrival: Option<&Arrival>) -> Option<Slot> {
-        if let Some(slot) = self.pop_window(table, self.keep(arrival)) {
-            return Some(slot);
-        }
+        self.pop_excess(table, at, arrival).or_else(|| self.main_victim(table, at))
+    }
+
+    fn main_victim(&mut self, table: &impl Table, at: Situation) -> Option<Slot> {
         for _ in 0..=table.buckets() {
-            let victim = self.hand.victim(table, at.now, at.by_size);
+            let victim = self.hand.victim(table, self.scale(at));
+            // Sampling again keeps the pool choosy when most misses take from it.
+            self.sample(table, at);
             if let Some((slot, _)) = victim {
-                // Sampling again keeps the pool choosy when most misses take from it.
-                self.sample(table, at);
                 return Some(slot);
             }
-            self.sample(table, at);
         }
-        self.pop_window(table, 0)
+        std::iter::from_fn(|| self.window.pop(table)).find(|&slot| table.state(slot).is_in(Zone::Window))
     }
 
     /// The slots that the next evictions are likely to take, for prefetching.
@@ -219,8 +227,8 @@ impl Policy {
     #[inline]
     pub fn evicted(&mut self, table: &impl Table, key: Fingerprint, state: State) {
         self.calm = 0;
-        self.evictions += 1;
-        Place::new(key, table.buckets()).record(table, state, self.evictions);
+        self.evictions = self.evictions.wrapping_add(1);
+        Place::new(key, table.buckets()).record(table, state, self.evictions.into());
     }
 
     /// Takes in an arrival that is about to occupy the vacant `slot`, and returns its state.
@@ -228,15 +236,19 @@ impl Policy {
     pub fn settle(&mut self, table: &impl Table, at: Situation, arrival: Arrival, slot: Slot) -> State {
         // The window's excess joins the main region unopposed only if that has room for it. The
         // excess left by evicting one large entry stays, to make way for the next.
-        let full = self.window.len() == Window::capacity(table.buckets());
-        if full || self.owed >= UNIT || !self.is_crowded(at.entries) {
-            self.owed = self.owed.saturating_sub(UNIT);
-            if let Some(oldest) = self.pop_window(table, self.keep(Some(&arrival))) {
-                table.set_state(oldest, table.state(oldest).moved_to(Zone::Main));
-            }
+        let promoted = if self.window.is_full(table) {
+            self.window.pop(table).filter(|&slot| table.state(slot).is_in(Zone::Window))
+        } else if self.owed >= 1.0 || !self.is_crowded(at.entries) {
+            self.owed = (self.owed - 1.0).max(0.0);
+            self.pop_excess(table, at, Some(&arrival))
+        } else {
+            None
+        };
+        if let Some(oldest) = promoted {
+            table.set_state(oldest, table.state(oldest).moved_to(Zone::Main));
         }
         if !arrival.admitted {
-            self.window.push(table, slot);
+            self.window.push(table, slot, arrival.size);
         }
         State::new(
             at.now,
@@ -246,76 +258,84 @@ impl Policy {
         )
     }
 
-    /// A policy for a new table that takes over `share` of this one's entries, or this one's and
-    /// its sibling's. Move the entries in with [`Self::adopt`].
-    pub fn successor(&self, share: f32) -> Self {
-        let target = ((self.target as f32 * share) as u32).max(UNIT);
-        Self { hand: Hand::default(), window: Window::default(), target, owed: 0, ..*self }
+    /// A policy for a new table, with what this one has learnt. Move entries in with [`Self::adopt`].
+    pub fn successor(&self) -> Self {
+        Self { hand: Hand::default(), window: Window::default(), census: self.census.clone(), ..*self }
     }
 
     /// The window's entries, oldest first. A slot may appear twice.
     pub fn window<'a>(&self, table: &'a impl Table) -> impl Iterator<Item = Slot> + 'a {
         let window = self.window;
-        (0..window.len())
-            .filter_map(move |nth| window.get(table, nth))
-            .filter(|&slot| table.state(slot).is_in(Zone::Window))
+        let slots = (0..window.len()).filter_map(move |nth| window.get(table, nth));
+        slots.filter(|&slot| table.state(slot).is_in(Zone::Window))
     }
 
     /// Takes in an entry from an earlier table, and returns the state to give its new `slot`.
     /// Those of the [window](Self::window) must come in its order.
     #[inline]
     pub fn adopt(&mut self, table: &impl Table, slot: Slot, state: State) -> State {
-        if state.is_in(Zone::Window) && self.window.len() < Window::capacity(table.buckets()) {
-            self.window.push(table, slot);
+        if state.is_in(Zone::Window) && !self.window.is_full(table) {
+            self.window.push(table, slot, state.size());
             return state;
         }
         state.moved_to(Zone::Main)
     }
 
-    /// The length that the window may have before `arrival` is added.
     #[inline]
-    fn keep(&self, arrival: Option<&Arrival>) -> usize {
-        (self.target / UNIT) as usize - usize::from(arrival.is_some_and(|arrival| !arrival.admitted))
+    fn scale(&self, at: Situation) -> Scale {
+        Scale {
+            now: at.now,
+            by_size: at.by_size,
+            current: if at.by_size { self.census.current } else { Sizes::ALL },
+        }
     }
 
-    /// The oldest entry not hit in the window, if that is longer than `keep`.
+    /// The share of the shard that a typical arrival takes.
     #[inline]
-    fn pop_window(&mut self, table: &impl Table, keep: usize) -> Option<Slot> {
-        while self.window.len() > keep {
+    fn share_of_one(&self, at: Situation) -> f32 {
+        if at.by_size {
+            self.census.mean_weight / (at.weight() + 1) as f32
+        } else {
+            1.0 / (at.entries + 1) as f32
+        }
+    }
+
+    /// The oldest entry not hit in the window, if that would be over its share with `arrival` in
+    /// it. The newest entry is never excess.
+    #[inline]
+    fn pop_excess(&mut self, table: &impl Table, at: Situation, arrival: Option<&Arrival>) -> Option<Slot> {
+        let joining = arrival.filter(|arrival| !arrival.admitted);
+        let (entries, weight) = joining.map_or((0, 0), |arrival| (1, arrival.size.weight()));
+        let whole = if at.by_size { at.weight() } else { at.entries as u32 };
+        let allowed = (self.target * whole as f32) as u32;
+        loop {
+            let len = self.window.len() as u32 + entries;
+            let held = if at.by_size { self.window.weight() + weight } else { len };
+            if len <= 1 || (held <= allowed && !self.window.is_full(table)) {
+                return None;
+            }
             let slot = self.window.pop(table)?;
             if table.state(slot).is_in(Zone::Window) {
                 return Some(slot);
             }
         }
-        None
     }
 
-    /// A rescue is a hit that a smaller main region would have lost. It argues for as much memory
-    /// as a ghost's return does, which is more of the window's entries the smaller the rescued is.
+    /// A rescue is a hit that a smaller main region would have lost. Hits are weighed per byte, so
+    /// it counts for more the smaller the rescued entry is, against those that arrive.
     #[inline]
     fn sample(&mut self, table: &impl Table, at: Situation) {
-        let rescues = self.hand.advance(table, at.now, at.by_size);
+        let rescues = self.hand.advance(table, self.scale(at));
         if rescues.count > 0 {
-            let mut shrink = u32::from(rescues.count) * SHRINK;
+            let mut entries = f32::from(rescues.count) * SHRINK;
             if at.by_size {
-                let missed = Size::of(self.missed_bytes as usize >> 8).0;
-                shrink = (shrink << missed >> (rescues.sizes / rescues.count)).clamp(1, 8 * shrink);
+                entries *=
+                    (self.census.mean_weight / Size(rescues.sizes / rescues.count).weight() as f32).min(8.0);
             }
-            shrink = shrink.min(self.target - UNIT);
-            self.target -= shrink;
-            self.owed += shrink;
+            if self.target > SHARES.0 {
+                self.target = (self.target - entries * self.share_of_one(at)).max(SHARES.0);
+                self.owed += entries;
+            }
         }
-    }
-
-    /// Keeps the window between 1/256 and 2/3 of what is scarce, and within its ring.
-    #[inline]
-    fn bound_target(&mut self, table: &impl Table, at: Situation) {
-        let entries = match at.by_size {
-            true => (at.bytes as f32 * 256.0 / self.missed_bytes as f32) as u32,
-            false => at.entries as u32,
-        };
-        let ring = Window::capacity(table.buckets()) as u32 - 1;
-        let units = entries.min(1 << 20) * UNIT;
-        self.target = self.target.clamp(units / 256, units * 2 / 3).clamp(UNIT, ring * UNIT);
     }
 }

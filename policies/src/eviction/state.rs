@@ -1,8 +1,13 @@
 //! What the policy knows about a resident entry.
 
+use super::TICKS;
+use super::census::Sizes;
+
 /// Ages are pinned here, short of where the stamp would wrap.
 pub(super) const MAX_AGE: u16 = 112;
 pub(super) const MAX_USES: u16 = 7;
+
+pub(super) const BYTES_PER_WEIGHT: usize = 24;
 
 const STAMP: u16 = 0x7F;
 const USES_SHIFT: u32 = 7;
@@ -35,6 +40,12 @@ impl Size {
     #[inline]
     pub fn of(bytes: usize) -> Self {
         Self((bytes | 32).ilog2().min(19) as u16 - 4)
+    }
+
+    /// The size, in units of about `BYTES_PER_WEIGHT`.
+    #[inline]
+    pub(super) fn weight(self) -> u32 {
+        1 << self.0
     }
 }
 
@@ -105,14 +116,25 @@ impl State {
         Self(if self.age(now) > MAX_AGE && self.0 != 0 { pinned } else { calm })
     }
 
-    /// The extra use wins ties with a candidate, which holds loops in place. An entry whose age is
-    /// pinned ranks as the largest size, or small dead entries would outlast large live ones.
+    /// The extra use wins ties with a candidate, which holds loops in place.
     #[inline]
-    pub(super) fn wait(self, now: Tick, by_size: bool) -> Wait {
-        let age = self.age(now);
-        let size = if age >= MAX_AGE { Size(15) } else { self.size() };
-        Wait::new(age, self.uses() + 1, size, by_size)
+    pub(super) fn wait(self, scale: Scale) -> Wait {
+        let age = self.age(scale.now);
+        // Without this, small dead entries would outlast large live ones.
+        let left_over = !scale.current.contains(self.size()) & (age as i16 > TICKS as i16);
+        let dead = scale.by_size & (left_over | (age as i16 >= MAX_AGE as i16));
+        let wait = Wait::new(age, self.uses() + 1, self.size(), scale.by_size);
+        if dead { Wait(Wait::DEAD.0 + 8 * age as i16) } else { wait }
     }
+}
+
+/// What entries are ranked by.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scale {
+    pub(super) now: Tick,
+    pub(super) by_size: bool,
+    /// The sizes that are still arriving.
+    pub(super) current: Sizes,
 }
 
 /// The memory-time that an entry takes per use: idle ticks × size / (uses + 1). Higher is a better
@@ -121,6 +143,9 @@ impl State {
 pub(super) struct Wait(pub(super) i16);
 
 impl Wait {
+    /// The least wait of an entry that is given up on. It is above that of any other.
+    pub(super) const DEAD: Self = Self(0x7000);
+
     #[inline]
     pub(super) fn new(ticks: u16, uses: u16, size: Size, by_size: bool) -> Self {
         // Half a tick has passed on average even within a tick, and a size needs something to scale.
@@ -145,11 +170,14 @@ mod tests {
 
     #[test]
     fn waits_rise_with_age_and_size_and_fall_with_uses() {
-        let wait =
-            |age, uses, bytes| State::new(Tick(0), uses, Zone::Main, Size::of(bytes)).wait(Tick(age), true);
+        let wait = |age, uses, bytes| {
+            let scale = Scale { now: Tick(age), by_size: true, current: Sizes { least: 2, most: 15 } };
+            State::new(Tick(0), uses, Zone::Main, Size::of(bytes)).wait(scale)
+        };
         assert!(wait(9, 1, 100) > wait(8, 1, 100));
         assert!(wait(8, 1, 400) > wait(24, 1, 100));
         assert!(wait(8, 2, 100) < wait(8, 1, 100));
-        assert!(wait(MAX_AGE as u8, 0, 1) > wait(20, 0, 1 << 20));
+        assert!(wait(MAX_AGE as u8, 0, 100) > wait(100, 0, 1 << 20));
+        assert!(wait(8, 7, 40) < wait(8, 7, 100) && wait(9, 7, 40) > wait(100, 0, 1 << 20));
     }
 }
