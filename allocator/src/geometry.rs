@@ -34,9 +34,8 @@ impl Class {
 pub struct Geometry {
     slab: usize,
     page: usize,
-    align_shift: u32,
     classes: Box<[Class]>,
-    /// The smallest class that fits each multiple of the alignment.
+    /// The smallest class that fits each multiple of 8.
     by_size: Box<[Class]>,
 }
 
@@ -60,11 +59,11 @@ impl Geometry {
             }
             let class = Class { index: classes.len() as u8, size: size as u16 };
             classes.push(class);
-            by_size.resize(size / align + 1, class);
+            by_size.resize(size / 8 + 1, class);
             let step = ((1 << size.ilog2()) / CLASSES_PER_DOUBLING).max(align);
             nominal = (size + 1).next_multiple_of(step);
         }
-        Self { slab, page, align_shift: align.ilog2(), classes: classes.into(), by_size: by_size.into() }
+        Self { slab, page, classes: classes.into(), by_size: by_size.into() }
     }
 
     /// The size of a slab.
@@ -75,7 +74,7 @@ impl Geometry {
     /// The class that serves `size`, or `None` if that takes a run of pages.
     #[inline]
     pub fn class(&self, size: usize) -> Option<Class> {
-        self.by_size.get((size + (1 << self.align_shift) - 1) >> self.align_shift).copied()
+        self.by_size.get(size.wrapping_add(7) / 8).copied()
     }
 
     /// The bytes that an allocation of `size` really takes.

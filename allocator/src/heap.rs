@@ -249,6 +249,7 @@ impl Heap {
         Ok(())
     }
 
+    #[inline(never)]
     pub(crate) fn put(&self, chunks: impl IntoIterator<Item = usize>) {
         let mut slabs = self.slabs.lock();
         chunks.into_iter().for_each(|chunk| slabs.put(chunk, &self.budget));

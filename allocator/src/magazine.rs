@@ -10,7 +10,7 @@ const MAX_BATCH: usize = 32;
 #[derive(Debug, Default)]
 pub struct Magazine {
     /// By class, newest last. It grows to the largest class used.
-    chunks: Vec<(usize, Vec<usize>)>,
+    chunks: Vec<Vec<usize>>,
     bytes: usize,
     quota: usize,
 }
@@ -27,7 +27,7 @@ impl Magazine {
     }
 
     /// Allocates a chunk.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, heap: &Heap, class: Class) -> Result<usize, AllocError> {
         self.pop(class).map_or_else(|| self.refill(heap, class, true), Ok)
     }
@@ -38,13 +38,13 @@ impl Magazine {
     }
 
     /// The chunk that the next allocation in `class` will return, if it is in stock.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, class: Class) -> Option<usize> {
-        self.chunks.get(class.index())?.1.last().copied()
+        self.chunks.get(class.index())?.last().copied()
     }
 
     /// Frees a chunk of `class`.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, heap: &Heap, class: Class, chunk: usize) {
         if heap.is_closed(chunk) {
             return heap.put([chunk]);
@@ -65,30 +65,28 @@ impl Magazine {
 
     /// Returns the chunks of slabs under evacuation.
     pub fn flush_closed(&mut self, heap: &Heap) {
-        for (size, chunks) in &mut self.chunks {
+        for (chunks, class) in self.chunks.iter_mut().zip(heap.geometry().classes()) {
             if chunks.iter().any(|&chunk| heap.is_closed(chunk)) {
-                heap.put(
-                    chunks.extract_if(.., |chunk| heap.is_closed(*chunk)).inspect(|_| self.bytes -= *size),
-                );
+                let closed = chunks.extract_if(.., |chunk| heap.is_closed(*chunk));
+                heap.put(closed.inspect(|_| self.bytes -= class.size()));
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, class: Class) -> Option<usize> {
-        let chunk = self.chunks.get_mut(class.index())?.1.pop()?;
+        let chunk = self.chunks.get_mut(class.index())?.pop()?;
         self.bytes -= class.size();
         Some(chunk)
     }
 
-    #[inline]
+    #[inline(always)]
     fn stock(&mut self, class: Class) -> &mut Vec<usize> {
         if self.chunks.len() <= class.index() {
-            self.chunks.resize_with(class.index() + 1, Default::default);
+            std::hint::cold_path();
+            self.chunks.resize_with(class.index() + 1, Vec::new);
         }
-        let (size, chunks) = &mut self.chunks[class.index()];
-        *size = class.size();
-        chunks
+        &mut self.chunks[class.index()]
     }
 
     #[cold]
@@ -104,11 +102,11 @@ impl Magazine {
     /// Returns the oldest `share(len)` chunks of each class.
     #[cold]
     fn give_back(&mut self, heap: &Heap, share: fn(usize) -> usize) {
-        heap.put(self.chunks.iter_mut().flat_map(|(size, chunks)| {
+        heap.put(self.chunks.iter_mut().zip(heap.geometry().classes()).flat_map(|(chunks, class)| {
             let count = share(chunks.len());
-            self.bytes -= count * *size;
+            self.bytes -= count * class.size();
             chunks.drain(..count)
         }));
-        self.chunks.iter_mut().for_each(|(_, chunks)| chunks.shrink_to(2 * MAX_BATCH));
+        self.chunks.iter_mut().for_each(|chunks| chunks.shrink_to(2 * MAX_BATCH));
     }
 }

@@ -1,6 +1,6 @@
 //! The standard atomics and locks, or loom's under `--cfg loom`.
 
-pub(crate) use floodwall_allocator::sync::{Mutex, MutexGuard, atomic};
+pub(crate) use floodwall_allocator::sync::{Mutex, atomic};
 #[cfg(loom)]
 pub(crate) use loom::thread::yield_now;
 #[cfg(not(loom))]

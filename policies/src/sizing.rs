@@ -23,6 +23,8 @@ pub struct Contents {
     pub bytes: usize,
     /// Whether it has had to evict lately.
     pub crowded: bool,
+    /// Whether that was for want of bytes, rather than for having too many entries.
+    pub by_size: bool,
 }
 
 impl Contents {
@@ -47,13 +49,13 @@ impl Contents {
     pub fn fitted(self) -> usize {
         // The index should take about a twenty-fifth of what the entries do.
         let bytes_each = self.bytes / self.entries.max(1);
-        let load = if self.crowded { (28_000 / bytes_each.max(1)).clamp(60, 80) } else { 50 };
+        let load = if self.crowded && self.by_size { (28_000 / bytes_each.max(1)).clamp(60, 80) } else { 50 };
         buckets(self.entries, load)
     }
 
     /// The buckets to give these contents when more entries are on their way.
     pub fn grown(self) -> usize {
-        buckets(self.entries, if self.crowded { 60 } else { 37 })
+        buckets(self.entries, if self.crowded && self.by_size { 60 } else { 37 })
     }
 }
 
@@ -82,7 +84,7 @@ mod tests {
     fn a_new_table_needs_no_rebuild_at_once() {
         for entries in (1..200).chain((200..20_000).step_by(97)) {
             for (bytes_each, crowded) in [(16, true), (4096, true), (100, false)] {
-                let contents = Contents { entries, bytes: entries * bytes_each, crowded };
+                let contents = Contents { entries, bytes: entries * bytes_each, crowded, by_size: true };
                 for buckets in [contents.fitted(), contents.grown()] {
                     assert!(
                         !contents.fills(buckets) && !contents.rattles_in(buckets),

@@ -4,7 +4,7 @@ use floodwall_policies::eviction::State;
 
 use super::directory::Prefix;
 use super::item::Item;
-use super::lane::{Lane, Unlinked};
+use super::lane::Lane;
 use super::memory::Memory;
 use super::prefetch;
 use super::table::Table;
@@ -42,10 +42,8 @@ impl Lane<'_> {
             if let Some(slot) = debris.table.slot_of(item.address(), hash) {
                 slot.store(0, State::default());
                 // SAFETY: the item was unlinked with its table, and will not be seen there again.
-                return self.retire(
-                    unsafe { Unlinked::new(item.address()) },
-                    item.footprint(memory.items.geometry()).charge,
-                );
+                unsafe { self.retire(item.address()) };
+                return;
             }
         }
     }
@@ -77,10 +75,7 @@ impl Memory {
             let address = slot.load().address();
             slot.store(0, State::default());
             // SAFETY: the item was unlinked with its table, and will not be seen there again.
-            let (charge, item) = unsafe {
-                (Item::at(address).footprint(self.items.geometry()).charge, Unlinked::new(address))
-            };
-            lane.retire(item, charge);
+            unsafe { lane.retire(address) };
         }
         if debris.left == 0 {
             all.pop();

@@ -7,6 +7,7 @@
 
 use std::ptr;
 
+use super::latch::Latch;
 use super::shard::Shard;
 use super::table::Table;
 use crate::sync::Mutex;
@@ -58,7 +59,7 @@ impl Prefix {
 struct Cell {
     table: AtomicU64,
     /// Null for the first shard, which lies in the index itself.
-    shard: AtomicPtr<Mutex<Shard>>,
+    shard: AtomicPtr<Latch<Shard>>,
 }
 
 impl Cell {
@@ -67,7 +68,7 @@ impl Cell {
     }
 
     /// Each release pairs with an acquire in `Directory::table` or `Directory::shard`.
-    fn set(&self, table: u64, shard: *mut Mutex<Shard>) {
+    fn set(&self, table: u64, shard: *mut Latch<Shard>) {
         self.table.store(table, Release);
         self.shard.store(shard, Release);
     }
@@ -75,7 +76,7 @@ impl Cell {
 
 #[repr(C)]
 pub(super) struct Directory {
-    /// `address of the cells << 8 | depth`, or 0 for `first`.
+    /// `address of the cells << 8 | 64 - depth`, or 0 for `first`.
     root: AtomicUsize,
     /// The directory of depth 0.
     first: Cell,
@@ -95,9 +96,17 @@ impl Directory {
         unsafe { Table::from_bits(self.cell(hash).table.load(Acquire)) }
     }
 
+    /// Both, for prefetching.
+    #[inline(always)]
+    pub(super) fn table_and_shard(&self, hash: u64) -> (Table, *mut Latch<Shard>) {
+        let cell = self.cell(hash);
+        // SAFETY: as in `table`.
+        (unsafe { Table::from_bits(cell.table.load(Relaxed)) }, cell.shard.load(Relaxed))
+    }
+
     /// The shard for `hash`, now or at some time since the call began.
     #[inline(always)]
-    pub(super) fn shard(&self, hash: u64) -> *mut Mutex<Shard> {
+    pub(super) fn shard(&self, hash: u64) -> *mut Latch<Shard> {
         self.cell(hash).shard.load(Acquire)
     }
 
@@ -107,15 +116,15 @@ impl Directory {
         if root == 0 {
             return &self.first;
         }
-        let index = hash >> (64 - (root & 0xFF));
+        let index = hash.wrapping_shr(root as u32);
         // SAFETY: the root leads to `1 << depth` cells, which live as long as `self`.
         unsafe { &*ptr::with_exposed_provenance::<Cell>(root >> 8).add(index as usize) }
     }
 
     /// Leads `prefix` to a shard and its table. Returns the bytes that the directory grew by.
-    pub(super) fn set(&self, prefix: Prefix, table: Table, shard: *mut Mutex<Shard>) -> usize {
+    pub(super) fn set(&self, prefix: Prefix, table: Table, shard: *mut Latch<Shard>) -> usize {
         let mut deeper = self.deeper.lock();
-        let (mut depth, mut grown) = (self.root.load(Relaxed) as u32 & 0xFF, 0);
+        let (mut depth, mut grown) = ((self.root.load(Relaxed) as u32).wrapping_neg() % 64, 0);
         if prefix.depth > depth {
             if deeper.len() == depth as usize {
                 deeper.push((0..2usize << depth).map(|_| Cell::new()).collect());
@@ -151,8 +160,10 @@ impl Directory {
             let source = &old[index << from >> to];
             cell.set(source.table.load(Relaxed), source.shard.load(Relaxed));
         }
-        self.root
-            .store(if to == 0 { 0 } else { new.as_ptr().expose_provenance() << 8 | to as usize }, Release);
+        self.root.store(
+            if to == 0 { 0 } else { new.as_ptr().expose_provenance() << 8 | (64 - to as usize) },
+            Release,
+        );
     }
 
     fn level<'a>(&'a self, deeper: &'a [Box<[Cell]>], depth: u32) -> &'a [Cell] {

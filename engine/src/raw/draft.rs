@@ -105,7 +105,8 @@ impl<K: Eq + 'static, V: 'static> Probe for ObjectDraft<K, V> {
     #[inline(always)]
     unsafe fn matches(&self, item: Item<'_>, hash: u64) -> bool {
         // SAFETY: the caller says that `item` holds these types, and `new` boxed them in ours.
-        item.hash(|_| 0) == hash && unsafe { item.object::<K, V>().0 == self.0.item().object::<K, V>().0 }
+        item.stored_hash() == Some(hash)
+            && unsafe { item.object::<K, V>().0 == self.0.item().object::<K, V>().0 }
     }
 }
 

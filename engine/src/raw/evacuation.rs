@@ -10,7 +10,6 @@ use std::ptr;
 use floodwall_allocator::{Goal, Heap};
 
 use super::item::Item;
-use super::lane::Unlinked;
 use super::memory::Memory;
 use super::prefetch;
 use super::shard::Locked;
@@ -123,7 +122,7 @@ impl Locked<'_, '_> {
             ptr::with_exposed_provenance_mut::<u8>(chunk).copy_from_nonoverlapping(from, item.len());
             mapped::write(chunk);
             slot.store(chunk, slot.load().state());
-            self.lane.retire(Unlinked::new(item.address()), class.size());
+            self.lane.retire(item.address());
         }
         Move::Done
     }

@@ -125,10 +125,16 @@ pub(crate) fn thread_number() -> usize {
     fn sit() -> usize {
         with_seat(|seat| seat.number).unwrap_or(UNSEATED)
     }
-    match NUMBER.with(Cell::get) {
+    match known_thread_number() {
         UNSEATED => sit(),
         number => number,
     }
+}
+
+/// This thread's number if it has one yet, and otherwise `usize::MAX`.
+#[inline(always)]
+pub(crate) fn known_thread_number() -> usize {
+    NUMBER.with(Cell::get)
 }
 
 /// Calls `f` with this thread's seat, unless the thread is ending and has given it up.

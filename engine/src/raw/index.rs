@@ -20,12 +20,13 @@ use super::guard::Ref;
 use super::hazard::Hazard;
 use super::item::Item;
 use super::lane::Lane;
+use super::latch::Latch;
 use super::memory::Memory;
+use super::prefetch_to_write;
 use super::probe::{Hasher, Invariant, Layout, Probe};
 use super::shard::{Locked, SHARD_BYTES, Shard};
-use super::table::Table;
+use super::table::{Glance, SlotRef, Table};
 use crate::store::Store;
-use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
@@ -42,12 +43,8 @@ pub(crate) struct Index {
     pub(super) memory: Arc<Memory>,
     layout: TypeId,
     /// The shard of the lowest hashes. The others are boxed.
-    first: OwnLines<Mutex<Shard>>,
+    first: Latch<Shard>,
 }
-
-/// Keeps what writers change off the cache lines that readers need.
-#[repr(align(64))]
-struct OwnLines<T>(T);
 
 /// The hazard on a slot's item was set too late.
 struct Outdated;
@@ -62,7 +59,7 @@ impl Index {
             directory: Directory::new(),
             memory,
             layout: TypeId::of::<L>(),
-            first: OwnLines(Mutex::new(Shard::new(Prefix::default()))),
+            first: Latch::new(Shard::new(Prefix::default())),
         }
     }
 
@@ -92,9 +89,12 @@ impl Index {
     /// Starts to fetch what an insert of `hash` will need.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u64) {
-        let table = self.directory.table(hash);
-        table.prefetch_home(hash);
-        table.prefetch_history(hash);
+        let (table, shard) = self.directory.table_and_shard(hash);
+        table.prefetch_for_insert(hash);
+        let shard = if shard.is_null() { &raw const self.first } else { shard };
+        (0..size_of::<Latch<Shard>>())
+            .step_by(64)
+            .for_each(|offset| prefetch_to_write(shard.addr() + offset));
     }
 
     /// Finds and protects an item, and records the hit.
@@ -104,32 +104,70 @@ impl Index {
     /// The index must hold the probe's layout.
     #[inline(always)]
     unsafe fn find<P: Probe>(&self, probe: &P, hash: u64) -> Option<(Item<'_>, Hazard)> {
+        let version = self.version.load(Acquire); // Pairs with the release in `publish`.
+        match self.directory.table(hash).glance(hash) {
+            // SAFETY: the caller's promise.
+            Glance::Likely(slot) => match unsafe { self.examine(slot, version, probe, hash) } {
+                Some(Ok(found)) => return Some(found),
+                _ => std::hint::cold_path(),
+            },
+            Glance::Absent if self.is_current(version) => return None,
+            _ => {}
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.search(probe, hash) }
+    }
+
+    /// All of `find`, out of line.
+    ///
+    /// # Safety
+    ///
+    /// As for `find`.
+    #[inline(never)]
+    unsafe fn search<P: Probe>(&self, probe: &P, hash: u64) -> Option<(Item<'_>, Hazard)> {
         loop {
-            let version = self.version.load(Acquire); // Pairs with the release in `publish`.
-            let found = self.directory.table(hash).search(hash, |slot| {
-                let entry = slot.load();
-                if entry.address() == 0 {
-                    return None;
-                }
-                let hazard = Hazard::new(entry.address());
-                if slot.load().address() != entry.address() || !self.is_current(version) {
-                    return Some(Err(Outdated));
-                }
-                // SAFETY: the item was in a true table after the hazard was set, so it is valid
-                // while that lasts, and it has this index's layout.
-                let item =
-                    unsafe { Some(Item::at(entry.address())).filter(|&item| probe.matches(item, hash))? };
-                if let Some(state) = entry.state().hit(self.now()) {
-                    slot.offer_state(entry, state);
-                }
-                Some(Ok((item, hazard)))
-            });
-            match found {
+            let version = self.version.load(Acquire);
+            // SAFETY: the caller's promise.
+            match self
+                .directory
+                .table(hash)
+                .search(hash, |slot| unsafe { self.examine(slot, version, probe, hash) })
+            {
                 Some(Ok(found)) => return Some(found),
                 None if self.is_current(version) => return None,
                 _ => {}
             }
         }
+    }
+
+    /// Protects the item in `slot` if it has the probe's key, and records the hit.
+    ///
+    /// # Safety
+    ///
+    /// As for `find`. `version` must have been loaded before the directory was.
+    #[inline(always)]
+    unsafe fn examine<P: Probe>(
+        &self,
+        slot: SlotRef,
+        version: u64,
+        probe: &P,
+        hash: u64,
+    ) -> Option<Result<(Item<'_>, Hazard), Outdated>> {
+        let entry = slot.load();
+        if entry.address() == 0 {
+            return None;
+        }
+        let hazard = Hazard::new(entry.address());
+        if slot.load().address() != entry.address() || !self.is_current(version) {
+            return Some(Err(Outdated));
+        }
+        // SAFETY: the item was in a true table after the hazard was set, so it is valid while that
+        // lasts, and it has this index's layout.
+        let item = unsafe { Some(Item::at(entry.address())).filter(|&item| probe.matches(item, hash))? };
+        if let Some(state) = entry.state().hit(self.now()) {
+            slot.offer_state(entry, state);
+        }
+        Some(Ok((item, hazard)))
     }
 
     /// Whether all that was read from tables since `version` was loaded came from true ones.
@@ -145,10 +183,10 @@ impl Index {
         assert!(ptr::eq(lane.memory, &*self.memory));
         loop {
             // SAFETY: the lane is held for `'a`.
-            let mutex = unsafe { self.shard(hash) };
-            let shard = mutex.lock();
+            let latch = unsafe { self.shard(hash) };
+            let shard = latch.lock();
             if shard.covers(hash) {
-                return Locked::new(self, mutex, shard, lane);
+                return Locked::new(self, latch, shard, lane);
             }
         }
     }
@@ -168,16 +206,16 @@ impl Index {
     ///
     /// The caller must hold a lane of this cache for as long as it uses the result.
     #[inline(always)]
-    pub(super) unsafe fn shard(&self, hash: u64) -> &Mutex<Shard> {
+    pub(super) unsafe fn shard(&self, hash: u64) -> &Latch<Shard> {
         // SAFETY: a shard is freed only after it has left the directory and every lane is swept.
-        unsafe { self.directory.shard(hash).as_ref() }.unwrap_or(&self.first.0)
+        unsafe { self.directory.shard(hash).as_ref() }.unwrap_or(&self.first)
     }
 
     /// Leads readers and writers to new tables. Their shards are locked, and the tables that they
     /// replace have not been freed.
-    pub(super) fn publish(&self, shards: &[(Prefix, Table, *const Mutex<Shard>)]) {
+    pub(super) fn publish(&self, shards: &[(Prefix, Table, *const Latch<Shard>)]) {
         for &(prefix, table, shard) in shards {
-            let shard = if ptr::eq(shard, &self.first.0) { ptr::null_mut() } else { shard.cast_mut() };
+            let shard = if ptr::eq(shard, &self.first) { ptr::null_mut() } else { shard.cast_mut() };
             let grown = self.directory.set(prefix, table, shard);
             if grown > 0 {
                 self.memory.budget.overdraw(grown);

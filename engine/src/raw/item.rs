@@ -16,8 +16,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 use std::{mem, slice};
 
-use floodwall_allocator::Geometry;
+use floodwall_allocator::{Class, Geometry};
 
+use super::probe::Hasher;
 use crate::sync::mapped;
 
 /// The longest key, in bytes.
@@ -97,10 +98,7 @@ pub struct Footprint {
 impl Footprint {
     /// The footprint of `payload` bytes of key and value, and whether they need a run.
     #[inline]
-    pub(crate) fn of_bytes(
-        payload: usize,
-        geometry: &Geometry,
-    ) -> (Self, Option<floodwall_allocator::Class>) {
+    pub(crate) fn of_bytes(payload: usize, geometry: &Geometry) -> (Self, Option<Class>) {
         match geometry.class(WORD + payload) {
             Some(class) => (Self { payload, headers: WORD, charge: class.size() }, Some(class)),
             None => {
@@ -169,10 +167,18 @@ impl<'a> Item<'a> {
     }
 
     /// The key's hash. Small items do not store it.
-    #[inline]
-    pub(crate) fn hash(self, hash_key: impl FnOnce(&[u8]) -> u64) -> u64 {
-        // SAFETY: an item with no prefix holds bytes.
-        self.prefix().map_or_else(|| hash_key(unsafe { self.key() }), |prefix| prefix.hash)
+    #[inline(always)]
+    pub(super) fn hash(self, hasher: &Hasher) -> u64 {
+        match self.stored_hash() {
+            Some(hash) => hash,
+            // SAFETY: an item with no prefix holds bytes.
+            None => hasher.bytes(unsafe { self.key() }),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn stored_hash(self) -> Option<u64> {
+        self.prefix().map(|prefix| prefix.hash)
     }
 
     /// The id of the tenant that a small item belongs to.
@@ -181,13 +187,19 @@ impl<'a> Item<'a> {
         (self.header().0 >> 41) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn footprint(self, geometry: &Geometry) -> Footprint {
+        self.placement(geometry).0
+    }
+
+    /// The item's footprint, and the class of its chunk unless it is counted.
+    #[inline(always)]
+    pub(super) fn placement(self, geometry: &Geometry) -> (Footprint, Option<Class>) {
         let header = self.header();
         if header.0 & Header::OBJECT != 0 {
-            return Footprint::of_object((header.0 >> 8) as usize);
+            return (Footprint::of_object((header.0 >> 8) as usize), None);
         }
-        Footprint::of_bytes(header.key_len() + header.value_len(), geometry).0
+        Footprint::of_bytes(header.key_len() + header.value_len(), geometry)
     }
 
     /// The length of a small item.
@@ -259,7 +271,7 @@ impl<'a> Item<'a> {
 ///
 /// `base` must be aligned, unshared, and as large as `Footprint::of_bytes` says for `home`. The
 /// lengths and the owner must be within their limits.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write_bytes(
     base: usize,
     home: Home,
@@ -280,7 +292,14 @@ pub(super) unsafe fn write_bytes(
             at = at.add(PREFIX);
             at.cast::<u64>().write(lengths | Header::COUNTED);
         }
-        at.add(WORD).copy_from_nonoverlapping(key.as_ptr(), key.len());
+        match (key.first_chunk::<16>(), key.last_chunk::<16>()) {
+            // The usual lengths, without a call.
+            (Some(&first), Some(&last)) if key.len() <= 32 => {
+                at.add(WORD).cast::<[u8; 16]>().write(first);
+                at.add(WORD + key.len() - 16).cast::<[u8; 16]>().write(last);
+            }
+            _ => at.add(WORD).copy_from_nonoverlapping(key.as_ptr(), key.len()),
+        }
         at.add(WORD + key.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
     }
     mapped::write(at.addr());

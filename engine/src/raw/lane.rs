@@ -9,6 +9,7 @@
 //! 1. A chunk is written during the hold in which it is allocated.
 //! 2. A pointer to a shard is used only during the hold in which it is read.
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,32 +18,28 @@ use std::{mem, ptr};
 use bumpalo::Bump;
 use floodwall_allocator::{Class, Magazine, Shortage};
 
-use super::item::{Counted, Home, Item};
+use super::item::{Counted, Footprint, Home, Item};
+use super::latch::LatchGuard;
 use super::memory::{Memory, Shortfall};
 use super::table::{Entry, Table};
-use super::{hazard, prefetch};
-use crate::sync::{MutexGuard, mapped};
+use super::{hazard, prefetch_to_write};
+use crate::sync::mapped;
 
 /// The fewest retired items that are worth a scan.
 const BATCH: usize = if cfg!(loom) { 1 } else { 64 };
 
 /// An item that no index leads to any more, though it may still have readers.
-#[must_use]
-pub(crate) struct Unlinked(usize);
+pub(super) struct Unlinked {
+    address: usize,
+    /// The class of its chunk, unless it is counted.
+    class: Option<Class>,
+}
 
 impl Unlinked {
-    /// # Safety
-    ///
-    /// The item must have been published in this cache, and just been unlinked by the caller.
-    #[inline]
-    pub(super) unsafe fn new(address: usize) -> Self {
-        Self(address)
-    }
-
     #[inline]
     fn item(&self) -> Item<'_> {
         // SAFETY: the item is freed only by consuming `self`.
-        unsafe { Item::at(self.0) }
+        unsafe { Item::at(self.address) }
     }
 }
 
@@ -67,26 +64,25 @@ pub(super) struct LaneState {
 /// A locked lane.
 pub(crate) struct Lane<'m> {
     pub(super) memory: &'m Memory,
-    // The order of these two matters: the lock is released before destructors run.
-    state: MutexGuard<'m, LaneState>,
-    morgue: Morgue,
+    state: ManuallyDrop<LatchGuard<'m, LaneState>>,
+    runs_destructors: bool,
 }
 
 impl<'m> Lane<'m> {
-    #[inline]
-    pub(super) fn new(memory: &'m Memory, state: MutexGuard<'m, LaneState>) -> Self {
-        Self { memory, state, morgue: Morgue { open: false, dead: None } }
+    #[inline(always)]
+    pub(super) fn new(memory: &'m Memory, state: LatchGuard<'m, LaneState>) -> Self {
+        Self { memory, state: ManuallyDrop::new(state), runs_destructors: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn mark_as_writers(&mut self) {
         self.state.used = true;
         self.run_destructors_on_release();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run_destructors_on_release(&mut self) {
-        self.morgue.open = true;
+        self.runs_destructors = true;
     }
 
     pub(super) fn set_quota(&mut self, quota: usize) {
@@ -110,11 +106,13 @@ impl<'m> Lane<'m> {
     }
 
     /// Allocates a chunk for an item.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, class: Class) -> Result<usize, Shortfall> {
         let chunk = self.state.chunks.allocate(&self.memory.items, class);
         if let Some(next) = self.state.chunks.peek(class) {
-            (next..next + class.size().min(256)).step_by(64).for_each(prefetch);
+            [0, 64, 128, 192]
+                .into_iter()
+                .for_each(|offset| prefetch_to_write(next + offset.min(class.size() - 1)));
         }
         chunk.map_err(|error| Shortfall::from(error, class.size(), Shortfall::Slab))
     }
@@ -171,16 +169,23 @@ impl<'m> Lane<'m> {
         self.memory.raise_signal();
     }
 
-    /// Frees `item`, which takes `charge` bytes, once it has no readers.
-    #[inline]
-    pub(super) fn retire(&mut self, item: Unlinked, charge: usize) {
-        let state = &mut *self.state;
+    /// Frees the item at `address` once it has no readers, and returns what it takes until then.
+    ///
+    /// # Safety
+    ///
+    /// The item must have been published in this cache, and just been unlinked by the caller.
+    #[inline(always)]
+    pub(super) unsafe fn retire(&mut self, address: usize) -> Footprint {
+        // SAFETY: nothing else can free the item now.
+        let (footprint, class) = unsafe { Item::at(address) }.placement(self.memory.items.geometry());
+        let state = &mut **self.state;
         self.memory.raise_signal();
-        state.retired.push(item);
-        state.retired_bytes += charge;
+        state.retired.push(Unlinked { address, class });
+        state.retired_bytes += footprint.charge;
         if state.retired.len() >= BATCH + state.patience || state.retired_bytes > state.quota {
             self.reclaim();
         }
+        footprint
     }
 
     /// Takes the pinned items back, to see whether they still are.
@@ -195,27 +200,34 @@ impl<'m> Lane<'m> {
     }
 
     /// Frees the retired items that have no reader.
+    #[inline(never)]
     pub(super) fn reclaim(&mut self) {
-        let (memory, state) = (self.memory, &mut *self.state);
+        let (memory, state) = (self.memory, &mut **self.state);
         if state.retired.is_empty() {
             return;
         }
         let (mut retired, mut scratch) = (mem::take(&mut state.retired), mem::take(&mut state.scratch));
 
         // Readers may hold many other items. The filter spares us from sorting their addresses.
-        let mut filter = Filter::default();
-        retired.iter().for_each(|item| filter.insert(item.0));
-        let mut hazards = bumpalo::collections::Vec::new_in(&scratch);
-        let records = hazard::scan(|address| hazards.extend(filter.may_contain(address).then_some(address)));
-        hazards.sort_unstable();
-        retired.extract_if(.., |item| hazards.binary_search(&item.0).is_err()).for_each(|item| {
-            // SAFETY: the item was unlinked before the scan, which found no hazard on it.
-            unsafe { self.free(item) }
+        let (mut filter, mut hazards) = (None, bumpalo::collections::Vec::new_in(&scratch));
+        let records = hazard::scan(|address| {
+            let filter = filter.get_or_insert_with(|| Filter::of(&retired));
+            hazards.extend(filter.may_contain(address).then_some(address));
         });
+        hazards.sort_unstable();
+        let mut held = Vec::new();
+        for item in retired.drain(..) {
+            match hazards.binary_search(&item.address) {
+                Ok(_) => held.push(item),
+                // SAFETY: the item was unlinked before the scan, which found no hazard on it.
+                Err(_) => unsafe { self.free(item) },
+            }
+        }
+        retired.append(&mut held);
         drop(hazards);
 
         // A few small items are probably just being read. More would make every scan slow.
-        let state = &mut *self.state;
+        let state = &mut **self.state;
         state.retired_bytes =
             retired.iter().map(|item| item.item().footprint(memory.items.geometry()).charge).sum();
         if retired.len() > BATCH / 4 || state.retired_bytes > state.quota / 4 {
@@ -237,31 +249,28 @@ impl<'m> Lane<'m> {
     ///
     /// The item must have been placed in this cache, and must not be used again unless boxed.
     pub(super) unsafe fn discard(&mut self, item: Item<'_>) {
+        let (footprint, class) = item.placement(self.memory.items.geometry());
         match item.home() {
-            Home::Box => self.refund(item.footprint(self.memory.items.geometry()).charge),
+            Home::Box => self.refund(footprint.charge),
             // SAFETY: no reader has ever known its address.
-            _ => unsafe { self.free(Unlinked(item.address())) },
+            _ => unsafe { self.free(Unlinked { address: item.address(), class }) },
         }
     }
 
     /// # Safety
     ///
     /// The item must have no hazard on it, and no way to get one.
-    #[inline]
+    #[inline(always)]
     unsafe fn free(&mut self, item: Unlinked) {
         let heap = &self.memory.items;
-        let (home, charge) = (item.item().home(), item.item().footprint(heap.geometry()).charge);
-        if home == Home::Slab {
-            mapped::write(item.0);
-            return self.state.chunks.free(
-                heap,
-                heap.geometry().class(charge).expect("it is a chunk"),
-                item.0,
-            );
+        if let Some(class) = item.class {
+            mapped::write(item.address);
+            return self.state.chunks.free(heap, class, item.address);
         }
         // SAFETY: the item is counted, and `Unlinked` stood for the cache's share.
-        let counted = unsafe { Counted::from_address(item.0) };
-        if home == Home::Box {
+        let counted = unsafe { Counted::from_address(item.address) };
+        let charge = counted.item().footprint(heap.geometry()).charge;
+        if counted.item().home() == Home::Box {
             self.refund(charge);
             self.state.dead.push(counted);
         } else {
@@ -272,7 +281,7 @@ impl<'m> Lane<'m> {
 
     #[inline]
     fn refund(&mut self, bytes: usize) {
-        let state = &mut *self.state;
+        let state = &mut **self.state;
         state.allowance += bytes;
         if state.allowance > state.quota {
             self.memory.budget.refund(mem::replace(&mut state.allowance, state.quota / 2) - state.quota / 2);
@@ -292,33 +301,25 @@ impl<'m> Lane<'m> {
 }
 
 impl Drop for Lane<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.state.dead.is_empty() && self.morgue.open {
-            let next = Vec::with_capacity(self.state.dead.len().min(2 * BATCH));
-            self.morgue.dead = Some(mem::replace(&mut self.state.dead, next));
+        // SAFETY: the field is not used again.
+        let state = unsafe { ManuallyDrop::take(&mut self.state) };
+        if !state.dead.is_empty() && self.runs_destructors {
+            bury(state);
         }
     }
 }
 
-/// Runs the destructors of dead objects. A panic in one has been reported by the panic hook, and
-/// goes no further: the thread that happens to be here had nothing to do with that object.
-struct Morgue {
-    open: bool,
-    dead: Option<Vec<Counted>>,
-}
-
-impl Drop for Morgue {
-    #[inline]
-    fn drop(&mut self) {
-        #[cold]
-        fn bury(dead: Vec<Counted>) {
-            dead.into_iter().for_each(|object| drop(panic::catch_unwind(AssertUnwindSafe(|| drop(object)))));
-        }
-        if let Some(dead) = self.dead.take() {
-            bury(dead);
-        }
-    }
+/// Lets go of a lane, and runs the destructors of its dead objects. A panic in one has been reported
+/// by the panic hook, and goes no further: this thread had nothing to do with that object.
+#[cold]
+#[inline(never)]
+fn bury(mut state: LatchGuard<'_, LaneState>) {
+    let next = Vec::with_capacity(state.dead.len().min(2 * BATCH));
+    let dead = mem::replace(&mut state.dead, next);
+    drop(state);
+    dead.into_iter().for_each(|object| drop(panic::catch_unwind(AssertUnwindSafe(|| drop(object)))));
 }
 
 /// A slot has room for 48 bits of address, which is all that operating systems give unasked.
@@ -333,7 +334,6 @@ pub(super) fn assert_addressable(address: usize) -> usize {
 }
 
 /// A set of addresses, with false positives.
-#[derive(Default)]
 struct Filter([u64; 32]);
 
 impl Filter {
@@ -343,10 +343,10 @@ impl Filter {
         (hash as usize / 64, 1 << (hash % 64))
     }
 
-    #[inline]
-    fn insert(&mut self, address: usize) {
-        let (word, bit) = Self::bit(address);
-        self.0[word] |= bit;
+    fn of(items: &[Unlinked]) -> Self {
+        let mut filter = Self([0; 32]);
+        items.iter().map(|item| Self::bit(item.address)).for_each(|(word, bit)| filter.0[word] |= bit);
+        filter
     }
 
     #[inline]

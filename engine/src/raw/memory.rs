@@ -11,6 +11,7 @@ use floodwall_allocator::{AllocError, Budget, Geometry, Heap};
 use super::debris::Debris;
 use super::item::Counted;
 use super::lane::{Lane, LaneState, Unlinked};
+use super::latch::{Latch, LatchGuard};
 use super::{hazard, table};
 use crate::sync::Mutex;
 
@@ -50,7 +51,7 @@ pub(crate) struct Memory {
     pub(crate) budget: Arc<Budget>,
     pub(crate) items: Heap,
     pub(crate) tables: Heap,
-    pub(super) lanes: Box<[CachePadded<Mutex<LaneState>>]>,
+    pub(super) lanes: Box<[CachePadded<Latch<LaneState>>]>,
     /// Retired items that were still being read at the last scan.
     pub(super) pinned: Mutex<Vec<Unlinked>>,
     /// Their bytes, and those of runs that only an `Owned` keeps.
@@ -95,7 +96,7 @@ impl Memory {
     }
 
     /// This thread's lane, or another if that is taken.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lane(&self) -> Lane<'_> {
         let mut lane = self.background_lane();
         lane.mark_as_writers();
@@ -104,12 +105,17 @@ impl Memory {
 
     /// A lane for work that is the cache's own. It does not count as use, and runs no destructors
     /// when it is let go, so it may be taken under the compactor's lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn background_lane(&self) -> Lane<'_> {
+        let own = &self.lanes[hazard::known_thread_number() & (self.lanes.len() - 1)];
+        Lane::new(self, own.try_lock().unwrap_or_else(|| self.another_lane()))
+    }
+
+    #[cold]
+    fn another_lane(&self) -> LatchGuard<'_, LaneState> {
         let (first, mask) = (hazard::thread_number(), self.lanes.len() - 1);
         let nth = |n: usize| &self.lanes[first.wrapping_add(n) & mask];
-        let state = nth(0).try_lock().or_else(|| (1..=mask.min(3)).find_map(|n| nth(n).try_lock()));
-        Lane::new(self, state.unwrap_or_else(|| nth(0).lock()))
+        (0..=mask.min(3)).find_map(|n| nth(n).try_lock()).unwrap_or_else(|| nth(0).lock())
     }
 
     /// Visits each lane in turn, as a background lane. Whatever writers were doing in a lane when

@@ -5,7 +5,7 @@
 //! 1. A [`Draft`] is placed in memory. Only its writer knows the address.
 //! 2. It is published in a slot of the [`Index`]. The holder of the shard's lock may read it, and so
 //!    may a reader that has set a [`Hazard`] on it and seen it still in its slot afterwards.
-//! 3. The holder of the lock takes it out, as an [`Unlinked`], and retires it to a [`Lane`].
+//! 3. The holder of the lock takes it out, and retires it to a [`Lane`].
 //! 4. Once a scan finds no hazard on it, its memory is free.
 //!
 //! Locks are taken in this order: the compactor, a lane, a shard or the debris, and then at most one
@@ -20,6 +20,7 @@ pub(crate) mod hazard;
 pub(crate) mod index;
 pub(crate) mod item;
 pub(crate) mod lane;
+mod latch;
 pub(crate) mod memory;
 pub(crate) mod names;
 pub(crate) mod probe;
@@ -42,4 +43,17 @@ pub(crate) fn prefetch(address: usize) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Like [`prefetch`], for a line that is about to be written. It saves a second exchange with a
+/// core that has the line too.
+#[inline(always)]
+pub(crate) fn prefetch_to_write(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can observe, and is a no-op where unknown.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
 }

@@ -15,13 +15,21 @@ impl Hasher {
     #[inline(always)]
     pub(crate) fn bytes(&self, key: &[u8]) -> u64 {
         let mut hasher = self.0.build_hasher();
-        hasher.write(key);
+        match (key.first_chunk(), key.last_chunk()) {
+            // The usual lengths, without the call that `write` makes for them.
+            (Some(&first), Some(&last)) if key.len() <= 32 => {
+                hasher.write_usize(key.len());
+                hasher.write_u128(u128::from_le_bytes(first));
+                hasher.write_u128(u128::from_le_bytes(last));
+            }
+            _ => hasher.write(key),
+        }
         hasher.finish()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn item(&self, item: Item<'_>) -> u64 {
-        item.hash(|key| self.bytes(key))
+        item.hash(self)
     }
 }
 
@@ -105,17 +113,17 @@ impl<B: AsRef<[u8]>> Probe for BytesProbe<B> {
     }
 }
 
-/// Compares keys of the usual lengths without a call, as two blocks that may overlap.
+/// Compares keys of the usual lengths without a call, in words that may overlap. Wider loads would
+/// stall on a key that the caller has just written in pieces.
 #[inline(always)]
 fn same_bytes(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
-    }
-    a.len() == b.len()
-        && match b.len() {
-            16..=32 => same_ends::<16>(a, b),
-            8..16 => same_ends::<8>(a, b),
+    let (len, word) =
+        (b.len(), |key: &[u8], at: usize| key[at..].first_chunk().map(|&word| u64::from_ne_bytes(word)));
+    let same = |at| word(a, at) == word(b, at);
+    a.len() == len
+        && match len {
+            17..=32 => same(0) && same(8) && same(len - 16) && same(len - 8),
+            8..=16 => same(0) && same(len - 8),
             _ => a == b,
         }
 }

@@ -13,11 +13,11 @@ use super::directory::{MAX_DEPTH, Prefix};
 use super::evacuation::Move;
 use super::index::Index;
 use super::item::Item;
+use super::latch::Latch;
 use super::memory::{Memory, Shortfall};
 use super::prefetch;
 use super::shard::{Locked, SHARD_BYTES, Shard};
 use super::table::{Entry, PolicyView, Table};
-use crate::sync::Mutex;
 
 /// Entries are moved in batches, so that the waits for their items overlap.
 const BATCH: usize = 32;
@@ -25,7 +25,7 @@ const BATCH: usize = 32;
 /// A shard that has left the directory, though writers may still be waiting for its lock. It must
 /// be dropped with no lock held.
 #[must_use]
-pub(crate) struct Husk<'m>(&'m Memory, NonNull<Mutex<Shard>>);
+pub(crate) struct Husk<'m>(&'m Memory, NonNull<Latch<Shard>>);
 
 impl Drop for Husk<'_> {
     fn drop(&mut self) {
@@ -60,7 +60,7 @@ impl<'m> Locked<'_, 'm> {
         assert!(transfer(self.index, &self.shard, &mut new), "the new table is too small");
         let [new] = new;
         let old = self.take_over(new);
-        self.index.publish(&[(self.prefix(), self.shard.table, self.mutex)]);
+        self.index.publish(&[(self.prefix(), self.shard.table, self.latch)]);
         self.lane.free_table(old);
         Ok(())
     }
@@ -93,10 +93,10 @@ impl<'m> Locked<'_, 'm> {
             self.shard.books.split_off(second.totals.charge + second.overhead, second.len as usize);
         self.lane.memory.budget.overdraw(SHARD_BYTES);
         self.lane.memory.add_bookkeeping(SHARD_BYTES);
-        let (table, mutex) = (second.table, Box::into_raw(Box::new(Mutex::new(second))));
+        let (table, latch) = (second.table, Box::into_raw(Box::new(Latch::new(second))));
         // SAFETY: the box is freed only as a husk, which waits for our lane.
-        let _locked = unsafe { &*mutex }.lock();
-        self.index.publish(&[(high, table, mutex), (low, self.shard.table, self.mutex)]);
+        let _locked = unsafe { &*latch }.lock();
+        self.index.publish(&[(high, table, latch), (low, self.shard.table, self.latch)]);
         self.lane.free_table(old);
         Ok(true)
     }
@@ -109,8 +109,8 @@ impl<'m> Locked<'_, 'm> {
         let we_are_low = self.prefix() == low;
         let other = if we_are_low { high } else { low };
         // SAFETY: we hold a lane.
-        let mutex = unsafe { self.index.shard(other.first_hash()) };
-        let Some(mut sibling) = mutex.try_lock() else { return Merge::Later };
+        let latch = unsafe { self.index.shard(other.first_hash()) };
+        let Some(mut sibling) = latch.try_lock() else { return Merge::Later };
         if sibling.prefix != Some(other) {
             return Merge::No;
         }
@@ -128,7 +128,7 @@ impl<'m> Locked<'_, 'm> {
         new.books.absorb(mem::take(&mut sibling.books));
 
         // The lower shard lives on, so that the first always does.
-        let (mut ours, mut theirs) = ((&mut *self.shard, self.mutex), (&mut *sibling, mutex));
+        let (mut ours, mut theirs) = ((&mut *self.shard, self.latch), (&mut *sibling, latch));
         let (kept, husk) = if we_are_low { (&mut ours, &mut theirs) } else { (&mut theirs, &mut ours) };
         let old = [
             mem::replace(kept.0, new).table,
@@ -148,7 +148,7 @@ impl<'m> Locked<'_, 'm> {
         let Ok(allocation) = self.lane.allocate_table(old.buckets(), &mut 0) else { return Move::NoRoom };
         // SAFETY: the allocation is new, and of this table's size.
         self.shard.table = unsafe { old.copy_to(allocation, self.owner_word(self.prefix())) };
-        self.index.publish(&[(self.prefix(), self.shard.table, self.mutex)]);
+        self.index.publish(&[(self.prefix(), self.shard.table, self.latch)]);
         self.lane.free_table(old);
         Move::Done
     }

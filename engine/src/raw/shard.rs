@@ -9,15 +9,15 @@ use super::directory::Prefix;
 use super::draft::{Draft, Pending};
 use super::index::Index;
 use super::item::{Footprint, Item};
-use super::lane::{Lane, Unlinked};
+use super::lane::Lane;
+use super::latch::{Latch, LatchGuard};
 use super::prefetch;
 use super::probe::Probe;
 use super::table::{PolicyView, Table};
 use crate::store::Books;
-use crate::sync::{Mutex, MutexGuard};
 
 /// What a boxed shard takes, with `malloc`'s share.
-pub(crate) const SHARD_BYTES: usize = size_of::<Mutex<Shard>>() + 16;
+pub(crate) const SHARD_BYTES: usize = size_of::<Latch<Shard>>() + 64;
 
 /// What an overwrite needs comes first.
 #[repr(C)]
@@ -78,8 +78,8 @@ impl Shard {
 /// A shard under its lock. The items in its table cannot be freed while this is borrowed.
 pub(crate) struct Locked<'a, 'm> {
     pub(super) index: &'a Index,
-    pub(super) mutex: &'a Mutex<Shard>,
-    pub(super) shard: MutexGuard<'a, Shard>,
+    pub(super) latch: &'a Latch<Shard>,
+    pub(super) shard: LatchGuard<'a, Shard>,
     pub(super) lane: &'a mut Lane<'m>,
 }
 
@@ -87,11 +87,11 @@ impl<'a, 'm> Locked<'a, 'm> {
     #[inline(always)]
     pub(super) fn new(
         index: &'a Index,
-        mutex: &'a Mutex<Shard>,
-        shard: MutexGuard<'a, Shard>,
+        latch: &'a Latch<Shard>,
+        shard: LatchGuard<'a, Shard>,
         lane: &'a mut Lane<'m>,
     ) -> Self {
-        Self { index, mutex, shard, lane }
+        Self { index, latch, shard, lane }
     }
 
     #[inline(always)]
@@ -126,6 +126,7 @@ impl<'a, 'm> Locked<'a, 'm> {
             entries: self.len(),
             bytes: self.shard.totals.charge,
             crowded: self.shard.policy.is_crowded(self.len()),
+            by_size: !self.shard.books.short_of_entries,
         }
     }
 
@@ -217,14 +218,20 @@ impl<'a, 'm> Locked<'a, 'm> {
         }
         let (view, at, table) = (self.view(), self.situation(), self.shard.table);
         let slot = self.shard.policy.victim(&view, at, arrival)?;
-        let hash = self.index.hasher.item(self.item(slot).expect("a victim is resident"));
-        self.shard.policy.evicted(&view, table.fingerprint(hash), table.slot(slot).load().state());
+        let (slot, entry) = (table.slot(slot), table.slot(slot).load());
+        assert!(entry.address() != 0, "a victim is resident");
+        // SAFETY: the item is linked.
+        let hash = self.index.hasher.item(unsafe { Item::at(entry.address()) });
+        table.prefetch_history(hash);
         self.shard.books.evictions += 1;
-        self.remove(slot, hash);
-        for slot in self.shard.policy.likely_victims(&view).into_iter().flatten() {
-            prefetch(table.slot(slot).load().address());
+        slot.vacate(hash);
+        // SAFETY: the slot held this item until just now.
+        unsafe { self.retire(entry.address()) };
+        if let Some(next) = self.shard.policy.next_victim(&view, entry.state()) {
+            prefetch(table.slot(next).load().address());
         }
-        Some(slot)
+        self.shard.policy.evicted(&view, table.fingerprint(hash), entry.state());
+        Some(slot.number())
     }
 
     /// Takes out the table with all its items, unless there is none.
@@ -233,7 +240,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         (table.buckets() > 0).then(|| {
             let books = std::mem::take(&mut self.shard.books);
             *self.shard = Shard { books, ..Shard::new(prefix) };
-            self.index.publish(&[(prefix, self.shard.table, self.mutex)]);
+            self.index.publish(&[(prefix, self.shard.table, self.latch)]);
             // SAFETY: no directory leads to the table any more, and the version has risen.
             unsafe { Debris::new(table, self.index.owner, prefix) }
         })
@@ -262,11 +269,9 @@ impl<'a, 'm> Locked<'a, 'm> {
     /// The caller must just have taken this item out of the table.
     #[inline(always)]
     unsafe fn retire(&mut self, address: usize) {
-        // SAFETY: the item is not freed before it is retired.
-        let (footprint, item) =
-            unsafe { (Item::at(address).footprint(self.geometry()), Unlinked::new(address)) };
+        // SAFETY: the caller's promise.
+        let footprint = unsafe { self.lane.retire(address) };
         self.shard.subtract(footprint);
-        self.lane.retire(item, footprint.charge);
     }
 
     #[inline(always)]

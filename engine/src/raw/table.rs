@@ -14,11 +14,11 @@
 
 use std::ops::{Deref, Range};
 
-use floodwall_policies::eviction::{self, LANES, Policy, Slot, State};
+use floodwall_policies::eviction::{self, LANES, Policy, Slot, State, Table as _, Word};
 use floodwall_policies::reduce;
 use floodwall_policies::sizing::SLOTS;
 
-use super::prefetch;
+use super::{prefetch, prefetch_to_write};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
@@ -82,9 +82,9 @@ impl Bits {
     }
 
     /// The number of buckets is prime, so the stride leads through all of them.
-    #[inline]
+    #[inline(always)]
     fn next(self, bucket: usize, buckets: usize) -> usize {
-        let next = bucket + 1 + reduce((self.0 as u32) << 14, buckets - 1);
+        let next = bucket + 1 + reduce((self.0 as u32) << 14, buckets.saturating_sub(1));
         next.checked_sub(buckets).unwrap_or(next)
     }
 }
@@ -119,7 +119,7 @@ impl Iterator for Lanes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Table(u64);
 
-/// What a shard with no table reads as. Nothing writes to it, since it has no vacant slots to its name.
+/// What a shard with no table reads as. Nothing writes to it.
 #[repr(align(64))]
 struct NoTable([std::sync::atomic::AtomicU64; BUCKET_WORDS]);
 
@@ -133,7 +133,7 @@ impl Table {
 
     /// The stand-in for no table, in a shard at `depth`.
     pub(super) fn none(depth: u32) -> Self {
-        let table = Self(1 << 48 | (&raw const NO_TABLE.0).expose_provenance() as u64 | u64::from(depth));
+        let table = Self((&raw const NO_TABLE.0).expose_provenance() as u64 | u64::from(depth));
         #[cfg(loom)]
         (0..BUCKET_WORDS).for_each(|index| drop(table.atomic(index)));
         table
@@ -149,8 +149,8 @@ impl Table {
         // Pairs with the fence in `Index::is_current`: a reader of the table that used to be here
         // who sees any of our stores also sees that its version has passed.
         fence(Release);
-        (0..buckets * BUCKET_WORDS + Policy::words(buckets))
-            .for_each(|index| table.atomic(index).store(0, Relaxed));
+        (0..buckets * BUCKET_WORDS).for_each(|index| table.atomic(index).store(0, Relaxed));
+        PolicyView(table).words().iter().for_each(|word| word.set(0));
         // SAFETY: the word lies in the allocation.
         unsafe { atomic_at(allocation.end - 8) }.store(owner, Relaxed);
         table
@@ -163,10 +163,15 @@ impl Table {
     /// As for [`Table::create`].
     pub(super) unsafe fn copy_to(self, allocation: Range<usize>, owner: u64) -> Self {
         // SAFETY: the caller's promise.
-        let copy = unsafe { Self::create(allocation, self.len(), self.depth(), owner) };
-        for index in 0..self.len() * BUCKET_WORDS + Policy::words(self.len()) {
+        let copy = unsafe { Self::create(allocation, self.buckets(), self.depth(), owner) };
+        for index in 0..self.buckets() * BUCKET_WORDS {
             copy.atomic(index).store(self.atomic(index).load(Relaxed), Relaxed);
         }
+        PolicyView(copy)
+            .words()
+            .iter()
+            .zip(PolicyView(self).words())
+            .for_each(|(to, from)| to.set(from.get()));
         copy
     }
 
@@ -204,19 +209,14 @@ impl Table {
         self.0 as u32 % ALIGN as u32
     }
 
+    /// A shard with no table has none, though readers glance at the one of `NO_TABLE`.
     #[inline(always)]
-    fn len(self) -> usize {
+    pub(crate) fn buckets(self) -> usize {
         (self.0 >> 48) as usize
     }
 
-    /// The buckets that can take entries.
-    #[inline]
-    pub(crate) fn buckets(self) -> usize {
-        if self.address() == (&raw const NO_TABLE).addr() { 0 } else { self.len() }
-    }
-
     /// A key's hash as the policy needs it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fingerprint(self, hash: u64) -> eviction::Fingerprint {
         eviction::Fingerprint {
             position: (hash << self.depth() >> 32) as u32,
@@ -227,7 +227,16 @@ impl Table {
     /// Starts to fetch the home bucket of `hash`.
     #[inline(always)]
     pub(super) fn prefetch_home(self, hash: u64) {
-        prefetch(self.address() + Bits(hash).home(self.len()) * ALIGN);
+        prefetch(self.address() + Bits(hash).home(self.buckets()) * ALIGN);
+    }
+
+    /// Starts to fetch what an insert of `hash` may need: its first two buckets, and its history.
+    #[inline(always)]
+    pub(super) fn prefetch_for_insert(self, hash: u64) {
+        let (home, buckets) = (Bits(hash).home(self.buckets()), self.buckets());
+        prefetch_to_write(self.address() + home * ALIGN);
+        prefetch(self.address() + Bits(hash).next(home, buckets) * ALIGN);
+        self.prefetch_history(hash);
     }
 
     /// Starts to fetch the policy's history of `hash`.
@@ -235,25 +244,45 @@ impl Table {
     pub(super) fn prefetch_history(self, hash: u64) {
         prefetch(
             self.address()
-                + self.len() * ALIGN
-                + Policy::history_word(self.fingerprint(hash), self.len()) * 8,
+                + self.buckets() * ALIGN
+                + Policy::history_word(self.fingerprint(hash), self.buckets()) * 8,
         );
+    }
+
+    /// What the home bucket of `hash` shows at a glance. This is `search`, cut short.
+    #[inline(always)]
+    pub(super) fn glance(self, hash: u64) -> Glance {
+        let (bits, bucket) = (Bits(hash), Bits(hash).home(self.buckets()));
+        match self.tagged(bucket, bits.tag()).next() {
+            Some(lane) => Glance::Likely(SlotRef { table: self, bucket, lane }),
+            None if self.was_passed(bucket, bits) => Glance::Unclear,
+            None => Glance::Absent,
+        }
+    }
+
+    /// The tag is stored after the slot, but a vacant slot is skipped, so their order is no matter.
+    #[inline(always)]
+    fn tagged(self, bucket: usize, tag: u64) -> Lanes {
+        Lanes::tagged(self.atomic(bucket * BUCKET_WORDS).load(Relaxed), tag)
+    }
+
+    #[inline(always)]
+    fn was_passed(self, bucket: usize, bits: Bits) -> bool {
+        self.atomic(bucket * BUCKET_WORDS + 1 + bits.class()).load(Relaxed) & Entry::PASSED != 0
     }
 
     /// Offers `visit` each slot that may hold the key with `hash`, until it returns a result.
     #[inline(always)]
     pub(super) fn search<T>(self, hash: u64, mut visit: impl FnMut(SlotRef) -> Option<T>) -> Option<T> {
-        let (bits, buckets) = (Bits(hash), self.len());
+        let (bits, buckets) = (Bits(hash), self.buckets());
         let mut bucket = bits.home(buckets);
         for _ in 0..buckets {
-            // The tag is stored after the slot, but a vacant slot is skipped, so order is no matter.
-            let tags = self.atomic(bucket * BUCKET_WORDS).load(Relaxed);
-            for lane in Lanes::tagged(tags, bits.tag()) {
+            for lane in self.tagged(bucket, bits.tag()) {
                 if let Some(found) = visit(SlotRef { table: self, bucket, lane }) {
                     return Some(found);
                 }
             }
-            if self.atomic(bucket * BUCKET_WORDS + 1 + bits.class()).load(Relaxed) & Entry::PASSED == 0 {
+            if !self.was_passed(bucket, bits) {
                 break;
             }
             bucket = bits.next(bucket, buckets);
@@ -281,18 +310,18 @@ impl Table {
     /// A slot by its number.
     #[inline(always)]
     pub(super) fn slot(self, slot: Slot) -> SlotRef {
-        assert!(slot.bucket() < self.len() && slot.lane() < SLOTS);
+        assert!(slot.bucket() < self.buckets() && slot.lane() < SLOTS);
         SlotRef { table: self, bucket: slot.bucket(), lane: slot.lane() }
     }
 
     /// Finds a vacant slot for `hash`, and counts the key in each bucket on the way. The caller
     /// holds the shard's lock, and must fill the slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(self, hash: u64) -> SlotRef {
         let (bits, buckets) = (Bits(hash), self.buckets());
         let mut bucket = bits.home(buckets);
         for _ in 0..buckets {
-            if let Some(lane) = Lanes::tagged(self.atomic(bucket * BUCKET_WORDS).load(Relaxed), 0).next() {
+            if let Some(lane) = self.tagged(bucket, 0).next() {
                 return SlotRef { table: self, bucket, lane };
             }
             self.count_passing(bucket, bits, 1);
@@ -301,7 +330,7 @@ impl Table {
         unreachable!("a table grows or evicts before it is full")
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_passing(self, bucket: usize, bits: Bits, change: i64) {
         let word = self.atomic(bucket * BUCKET_WORDS + 1 + bits.class());
         let entry = word.load(Relaxed);
@@ -314,7 +343,7 @@ impl Table {
     /// Private callers keep `index` within the table.
     #[inline(always)]
     fn atomic(self, index: usize) -> impl Deref<Target = AtomicU64> {
-        debug_assert!(index < self.len() * BUCKET_WORDS + Policy::words(self.len()));
+        debug_assert!(index < self.buckets().max(1) * BUCKET_WORDS);
         // SAFETY: the word lies in memory that a table had, or in `NO_TABLE`.
         unsafe { atomic_at(self.address() + index * 8) }
     }
@@ -330,6 +359,13 @@ unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
     #[cfg(not(loom))]
     // SAFETY: such memory is mapped, and is only ever accessed as `AtomicU64`s.
     return unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) };
+}
+
+/// The first step of a search, which is usually the last.
+pub(super) enum Glance {
+    Likely(SlotRef),
+    Absent,
+    Unclear,
 }
 
 /// One slot of a table. Only the holder of the shard's lock changes which item it holds.
@@ -360,25 +396,25 @@ impl SlotRef {
     }
 
     /// Replaces the item or its state.
-    #[inline]
+    #[inline(always)]
     pub(super) fn store(self, address: usize, state: State) {
         let word = self.word();
         word.store(Entry(word.load(Relaxed)).with(address, state).0, Release);
     }
 
     /// Publishes an item in a claimed slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(self, hash: u64, address: usize, state: State) {
         self.store(address, state);
-        self.set_tag(Bits(hash).tag());
+        self.flip_tag(hash);
     }
 
     /// Unlinks the item, whose key has `hash`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn vacate(self, hash: u64) {
         self.store(0, State::default());
-        self.set_tag(0);
-        let (bits, buckets) = (Bits(hash), self.table.len());
+        self.flip_tag(hash);
+        let (bits, buckets) = (Bits(hash), self.table.buckets());
         let mut bucket = bits.home(buckets);
         while bucket != self.bucket {
             self.table.count_passing(bucket, bits, -1);
@@ -386,10 +422,11 @@ impl SlotRef {
         }
     }
 
-    #[inline]
-    fn set_tag(self, tag: u64) {
-        let (tags, shift) = (self.table.atomic(self.bucket * BUCKET_WORDS), 8 * self.lane);
-        tags.store(tags.load(Relaxed) & !(0xFF << shift) | tag << shift, Relaxed);
+    /// Sets the tag of a vacant slot, or clears that of an occupied one.
+    #[inline(always)]
+    fn flip_tag(self, hash: u64) {
+        let tags = self.table.atomic(self.bucket * BUCKET_WORDS);
+        tags.store(tags.load(Relaxed) ^ Bits(hash).tag() << (8 * self.lane), Relaxed);
     }
 
     #[inline(always)]
@@ -400,30 +437,24 @@ impl SlotRef {
 
 /// A real table whose shard is locked, for the policy to work on.
 #[derive(Clone, Copy)]
-pub(crate) struct PolicyView(Table);
+pub(super) struct PolicyView(Table);
 
 impl PolicyView {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(table: Table) -> Option<Self> {
         (table.buckets() > 0).then_some(Self(table))
-    }
-
-    #[inline(always)]
-    fn policy_word(&self, index: usize) -> impl Deref<Target = AtomicU64> {
-        assert!(index < Policy::words(self.0.len()));
-        self.0.atomic(self.0.len() * BUCKET_WORDS + index)
     }
 }
 
 impl eviction::Table for PolicyView {
     #[inline(always)]
     fn buckets(&self) -> usize {
-        self.0.len()
+        self.0.buckets()
     }
 
     #[inline(always)]
     fn states(&self, bucket: usize) -> [State; LANES] {
-        assert!(bucket < self.0.len());
+        assert!(bucket < self.0.buckets());
         let state =
             |lane: usize| Entry(self.0.atomic(bucket * BUCKET_WORDS + 1 + lane).load(Relaxed)).state();
         std::array::from_fn(|lane| if lane < SLOTS { state(lane) } else { State::default() })
@@ -441,13 +472,10 @@ impl eviction::Table for PolicyView {
     }
 
     #[inline(always)]
-    fn word(&self, index: usize) -> u64 {
-        self.policy_word(index).load(Relaxed)
-    }
-
-    #[inline(always)]
-    fn set_word(&self, index: usize, word: u64) {
-        self.policy_word(index).store(word, Relaxed);
+    fn words(&self) -> &[Word] {
+        let start = std::ptr::with_exposed_provenance(self.0.address() + self.0.buckets() * ALIGN);
+        // SAFETY: a real table has this many words after its buckets, and a `Word` is an `AtomicU64`.
+        unsafe { std::slice::from_raw_parts(start, Policy::words(self.0.buckets())) }
     }
 
     #[inline(always)]

@@ -136,8 +136,8 @@ pub(crate) struct Books {
     pub(crate) short_of_entries: bool,
     /// The new entries, or their bytes, that have not yet moved the tenant's time.
     pub(super) untimed: u32,
-    /// Entries that have come or gone since the table's size was last checked.
-    pub(super) turnover: u32,
+    /// The entries that may come or go before the table's size is checked again.
+    pub(super) until_check: u32,
     /// The bytes that the shard has earned the right to take from other tenants.
     pub(super) claim: u32,
     pub(crate) evictions: u64,
@@ -227,8 +227,10 @@ impl Grant<'_> {
     #[inline]
     pub(super) fn raise_entries(&mut self, least: usize) -> Result<(), Scarce> {
         let account = &self.store.account;
-        self.entries +=
-            take_up_to(&account.entries, account.max_entries(), least.saturating_sub(self.entries));
+        if account.entries() < account.max_entries() {
+            self.entries +=
+                take_up_to(&account.entries, account.max_entries(), least.saturating_sub(self.entries));
+        }
         if self.entries >= least { Ok(()) } else { Err(Scarce::Entries) }
     }
 
@@ -236,7 +238,7 @@ impl Grant<'_> {
     #[inline(always)]
     pub(super) fn fund(&mut self, shard: &mut Locked<'_, '_>, total: Room) -> Result<(), Scarce> {
         let books = shard.books();
-        if self.store.counts_entries() && total.entries > books.counted as usize {
+        if total.entries > books.counted as usize && self.store.counts_entries() {
             self.raise_entries(total.entries - books.counted as usize)?;
             books.counted += mem::take(&mut self.entries) as u32;
         }

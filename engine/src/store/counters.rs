@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Store;
-use crate::raw::hazard::thread_number;
+use crate::raw::hazard::{known_thread_number, thread_number};
 use crate::runtime::Core;
 
 /// A tenant asks for stripes after each this many hits, or misses.
@@ -52,7 +52,7 @@ impl Counters {
 impl Store {
     #[inline(always)]
     pub(crate) fn count_read(&self, hit: bool) {
-        match self.counters.stripes.get().and_then(|stripes| stripes.get(thread_number())) {
+        match self.counters.stripes.get().and_then(|stripes| stripes.get(known_thread_number())) {
             Some(stripe) => {
                 let counter = &stripe.own[usize::from(hit)];
                 counter.store(counter.load(Relaxed) + 1, Relaxed);

@@ -133,11 +133,12 @@ impl Store {
             let (prefix, len) = (shard.prefix(), shard.len());
             shard.books().note_scarce(room.entries > 0);
             let enough = |spare: Room| spare.bytes >= room.bytes && spare.entries >= room.entries;
+            let mut misfit = false;
             for _ in 0..(len / 16).clamp(1, BATCH) {
                 if enough(spare(&mut shard)) || shard.evict(None).is_none() {
                     break;
                 }
-                shard.books().turnover += 1;
+                misfit |= Self::has_misfit(&mut shard);
             }
             if shard.len() == 0 && shard.table().buckets() > 0 && spare(&mut shard).bytes < room.bytes {
                 shard.resize(0, &mut 0).expect("no table takes no memory");
@@ -145,7 +146,7 @@ impl Store {
             let spare = spare(&mut shard);
             if (room.bytes > 0 && spare.bytes > 0) || (room.entries > 0 && spare.entries > 0) {
                 freed.withdraw(&mut shard);
-                return (shard.table().buckets() == 0 || Self::has_misfit(&mut shard)).then_some(hash);
+                return (shard.table().buckets() == 0 || misfit).then_some(hash);
             }
             unvisited = unvisited.checked_sub(1 << (32 - prefix.depth)).filter(|&left| left > 0)?;
             hash = prefix.next_hash().unwrap_or(0);

@@ -20,19 +20,15 @@ struct Plan {
 }
 
 impl Store {
-    /// Whether the shard should get another table before it takes a new key.
-    #[inline(always)]
-    pub(super) fn wants_refit(shard: &mut Locked<'_, '_>) -> bool {
-        shard.books().turnover += 1;
-        shard.contents().fills(shard.table().buckets()) || Self::has_misfit(shard)
-    }
-
-    /// Checks the table's size, if enough has changed since the last check to pay for a rebuild.
+    /// Counts an entry that comes or goes, and checks the table's size once enough have to pay for
+    /// a rebuild.
     #[inline(always)]
     pub(super) fn has_misfit(shard: &mut Locked<'_, '_>) -> bool {
-        let (contents, buckets) = (shard.contents(), shard.table().buckets());
-        shard.books().turnover as usize > contents.entries / 4 + 16 && {
-            shard.books().turnover = 0;
+        let books = shard.books();
+        books.until_check = books.until_check.saturating_sub(1);
+        books.until_check == 0 && {
+            let (contents, buckets) = (shard.contents(), shard.table().buckets());
+            shard.books().until_check = contents.entries as u32 / 4 + 16;
             contents.rattles_in(buckets) || contents.misfits(buckets)
         }
     }
@@ -91,7 +87,7 @@ impl Store {
             let total = Room { bytes: shard.used() + growth, entries: 0 };
             let funded = supplies.grant.fund(shard, total).is_ok();
             if !funded && !contents.crowded && kept.is_none() && plan.table.buckets() > 0 {
-                contents.crowded = true; // Memory is running out, so this is no time to double.
+                (contents.crowded, contents.by_size) = (true, true); // Memory is running out, so this is no time to double.
                 continue;
             }
             *kept = Some(plan);

@@ -76,6 +76,16 @@ impl<'a> Supplies<'a> {
         Self { store, size, grant: store.grant(), saved: 0, effort: None }
     }
 
+    /// Ends supplies that never had to provide anything.
+    #[inline(always)]
+    pub(super) fn finish(mut self) {
+        if !self.grant.is_empty() {
+            self.grant.release();
+        }
+        debug_assert!(self.saved == 0 && self.effort.is_none());
+        std::mem::forget(self);
+    }
+
     /// Works on `need` until another attempt is worth making.
     pub(super) fn provide(&mut self, need: Need) -> Result<(), Refusal> {
         self.begin()?;
@@ -220,14 +230,9 @@ impl<'a> Supplies<'a> {
 }
 
 impl Drop for Supplies<'_> {
-    #[inline(always)]
     fn drop(&mut self) {
-        if self.saved > 0 {
-            self.store.core.memory.budget.refund(self.saved);
-        }
-        if self.effort.is_some() {
-            self.grant.release();
-            self.store.core.gathering.fetch_sub(1, Relaxed);
-        }
+        self.store.core.memory.budget.refund(self.saved);
+        self.grant.release();
+        self.store.core.gathering.fetch_sub(usize::from(self.effort.is_some()), Relaxed);
     }
 }

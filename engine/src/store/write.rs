@@ -44,8 +44,10 @@ impl Store {
         };
 
         let first = if charge > self.core.ledger.large() { Err(Need::Advance) } else { write.attempt() };
-        let result = first.or_else(|need| write.persist(need));
-        drop(write);
+        let result = match first {
+            Ok(()) => write.finish(),
+            Err(need) => write.persist(need),
+        };
         self.core.after_write(charge);
         result
     }
@@ -116,9 +118,18 @@ impl<D: Draft> Write<'_, D> {
         result
     }
 
+    /// Drops the parts one by one, which the compiler then knows to be spent.
+    #[inline(always)]
+    fn finish(self) -> Result<(), Error> {
+        let Self { pending, supplies, .. } = self;
+        drop(pending);
+        supplies.finish();
+        Ok(())
+    }
+
     #[cold]
     #[inline(never)]
-    fn persist(&mut self, mut need: Need) -> Result<(), Error> {
+    fn persist(mut self, mut need: Need) -> Result<(), Error> {
         loop {
             let provided = match need {
                 Need::Table => {
@@ -154,12 +165,14 @@ impl<D: Draft> Write<'_, D> {
             Some(arrival) => arrival,
             None => *self.arrival.insert(shard.arrive(self.pending.hash, self.pending.footprint.charge)),
         };
+        let len = shard.len();
         self.make_room(shard, None)?;
-        if !self.making_do && Store::wants_refit(shard) {
+        if self.making_do {
+            if shard.len() >= sizing::capacity(buckets) {
+                shard.evict(Some(&arrival));
+            }
+        } else if (shard.len() == len && shard.contents().fills(buckets)) || Store::has_misfit(shard) {
             return Err(Need::Table);
-        }
-        if shard.len() >= sizing::capacity(buckets) {
-            shard.evict(Some(&arrival));
         }
         shard.insert(&mut self.pending, arrival);
         self.store.pass_time(shard, self.pending.footprint.charge);

@@ -1,9 +1,12 @@
 //! The search for victims in the main region.
 
-use super::state::{Scale, State, Wait, Zone};
+use wide::{f32x4, i16x8, u32x4};
+
+use super::rank::{Scale, States, Wait};
+use super::state::{State, Zone};
 use super::{LANES, Slot, Table};
 
-/// Victims kept between misses, so that one bucket per miss is sample enough.
+/// Victims kept between samples, so that a bucket or two for each is enough.
 const POOL: usize = 8;
 
 /// Sweeps the table a bucket at a time, and keeps the worst entries that it has seen.
@@ -25,68 +28,76 @@ pub(super) struct Rescues {
 
 impl Hand {
     /// Visits one bucket, and offers its worst main entry to the pool.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, table: &impl Table, scale: Scale) -> Rescues {
         let bucket = usize::from(self.bucket);
         self.bucket = if bucket + 1 == table.buckets() { 0 } else { self.bucket + 1 };
         table.prefetch_bucket(self.bucket.into());
 
-        // These loops have no branches, and compile to a few vector instructions.
-        let before = table.states(bucket);
-        let mut after = before.map(|state| state.swept(scale.now));
-        let (mut rescues, mut worst) = (Rescues::default(), 0);
-        for lane in 0..LANES {
-            let rescued = u16::from(before[lane].is_in(Zone::Rescued));
-            rescues.count += rescued;
-            rescues.sizes += rescued * before[lane].size().0;
-            let state = after[lane];
-            let main = (state != State::default()) & !state.is_in(Zone::Window);
-            let rank = state.wait(scale).0 & !(LANES as i16 - 1) | lane as i16;
-            worst = worst.max(rank * i16::from(main));
+        let before = States::from(table.states(bucket));
+        let mut after = before.swept(scale.now);
+        let lanes = i16x8::from([0, 1, 2, 3, 4, 5, 6, 7]);
+        let ranks = (after.waits(scale) & !(LANES as i16 - 1) | lanes) & after.are_main();
+        let worst = ranks.reduce_max();
+        if worst != 0 {
+            after = after.watched_where(ranks.simd_eq(worst));
+            self.offer(
+                (worst as u32 & !(LANES as u32 - 1)) << 16
+                    | u32::from(Slot::new(bucket, worst as usize % LANES).0),
+            );
         }
 
-        let mut offer = 0;
-        if worst != 0 {
-            let lane = worst as usize % LANES;
-            after[lane] = after[lane].moved_to(Zone::Watched);
-            offer = (worst as u32 & !(LANES as u32 - 1)) << 16 | u32::from(Slot::new(bucket, lane).0);
-        }
         // Storing only what changed lets readers keep the bucket's cache line.
-        let mut changed =
-            (0..LANES).fold(0u32, |mask, lane| mask | u32::from(before[lane] != after[lane]) << lane);
+        let (mut changed, states) = (before.0.simd_ne(after.0).to_bitmask(), after.0.to_array());
         while changed != 0 {
             let lane = changed.trailing_zeros() as usize % LANES;
-            table.set_state(Slot::new(bucket, lane), after[lane]);
+            table.set_state(Slot::new(bucket, lane), State(states[lane] as u16));
             changed &= changed - 1;
         }
-        for held in &mut self.pool {
-            (*held, offer) = (offer.max(*held), offer.min(*held));
+
+        let rescued = before.are_in(Zone::Rescued);
+        match rescued.any() {
+            true => Rescues {
+                count: -rescued.reduce_add() as u16,
+                sizes: (before.sizes() & rescued).reduce_add() as u16,
+            },
+            false => Rescues::default(),
         }
-        rescues
     }
 
-    /// The best victim in the pool, and its wait now.
-    #[inline]
-    pub(super) fn victim(&mut self, table: &impl Table, scale: Scale) -> Option<(Slot, Wait)> {
-        while let Some(slot) = self.peek() {
-            let state = table.state(slot);
-            if state.is_in(Zone::Watched) {
-                return Some((slot, state.wait(scale)));
+    /// A sorted insert with no branch. Places order alike as floats, for which every processor has
+    /// a vector minimum and maximum.
+    #[inline(always)]
+    fn offer(&mut self, place: u32) {
+        let [a, b, c, d, e, f, g, h] = self.pool;
+        let floats = |places: [u32; 4]| f32x4::from_bits(u32x4::from(places));
+        let insert = |above, own| {
+            floats(above).fast_min(floats([place; 4])).fast_max(floats(own)).to_bits().to_array()
+        };
+        let (upper, lower) =
+            (insert([f32::MAX.to_bits(), a, b, c], [a, b, c, d]), insert([d, e, f, g], [e, f, g, h]));
+        self.pool[..4].copy_from_slice(&upper);
+        self.pool[4..].copy_from_slice(&lower);
+    }
+
+    /// The best victim in the pool, and its wait when it was sampled, if that is above `least`.
+    #[inline(always)]
+    pub(super) fn victim(&mut self, table: &impl Table, least: Wait) -> Option<(Slot, Wait)> {
+        loop {
+            let (slot, wait) = (Slot(self.pool[0] as u16), Wait((self.pool[0] >> 16) as i16));
+            if wait <= least {
+                return None;
+            } else if table.state(slot).is_in(Zone::Watched) {
+                return Some((slot, wait));
             }
-            self.pop();
+            self.pool.copy_within(1.., 0);
+            self.pool[POOL - 1] = 0;
         }
-        None
     }
 
     /// The head of the pool, which may have been hit since.
     #[inline]
     pub(super) fn peek(&self) -> Option<Slot> {
         (self.pool[0] != 0).then_some(Slot(self.pool[0] as u16))
-    }
-
-    #[inline]
-    pub(super) fn pop(&mut self) {
-        self.pool.copy_within(1.., 0);
-        self.pool[POOL - 1] = 0;
     }
 }

@@ -9,13 +9,13 @@
 //! Ghosts and the sketch decide admission. Shadows only measure what more memory would buy.
 
 use super::state::{MAX_USES, State, Tick, Zone};
-use super::{Fingerprint, Table};
+use super::{Fingerprint, Table, Word};
 use crate::reduce;
 
 pub(super) const LINE_WORDS: usize = 8;
-const BUCKETS_PER_LINE: usize = 5;
+const BUCKETS_PER_LINE: u16 = 5;
 
-const GHOST_PAIRS: u64 = 10;
+const GHOST_WORDS: usize = 5;
 const GHOST_STAMP: u64 = 63;
 const SHADOW_WORD: usize = 5;
 const SKETCH_WORDS: [usize; 2] = [6, 7];
@@ -30,7 +30,7 @@ const HALVE_EVERY: u64 = 32;
 
 #[inline]
 pub(super) fn lines(buckets: usize) -> usize {
-    buckets.div_ceil(BUCKETS_PER_LINE)
+    usize::from((buckets as u16 + BUCKETS_PER_LINE - 1) / BUCKETS_PER_LINE)
 }
 
 /// What was remembered of a missed key.
@@ -42,76 +42,76 @@ pub(super) struct Past {
     pub(super) shadowed: bool,
 }
 
+/// The line that holds a key's history.
+#[inline(always)]
+pub(super) fn line_of(key: Fingerprint, buckets: usize) -> usize {
+    reduce(key.position, lines(buckets))
+}
+
 /// Where one key's history lies.
-pub(super) struct Place {
-    line: usize,
+pub(super) struct Place<'a> {
+    line: &'a [Word; LINE_WORDS],
     bits: u64,
 }
 
-impl Place {
-    #[inline]
-    pub(super) fn new(key: Fingerprint, buckets: usize) -> Self {
-        Self { line: reduce(key.position, lines(buckets)) * LINE_WORDS, bits: key.bits }
-    }
-
-    #[inline]
-    pub(super) fn first_word(&self) -> usize {
-        self.line
+impl<'a> Place<'a> {
+    #[inline(always)]
+    pub(super) fn new(key: Fingerprint, table: &'a impl Table) -> Self {
+        Self { line: &table.words().as_chunks().0[line_of(key, table.buckets())], bits: key.bits }
     }
 
     /// Looks a missed key up, and frees its ghost and its shadow.
-    #[inline]
-    pub(super) fn recall(&self, table: &impl Table, now: Tick) -> Past {
-        let count = |row: usize| table.word(self.line + SKETCH_WORDS[row]) >> self.counter(row) & 15;
+    #[inline(always)]
+    pub(super) fn recall(&self, now: Tick) -> Past {
+        let count = |row: usize| self.line[SKETCH_WORDS[row]].get() >> self.counter(row) & 15;
         let mut past = Past { uses: count(0).min(count(1)) as u16, gap: None, shadowed: false };
 
-        let (at, pair, print) = self.ghost();
-        let ghosts = table.word(at);
-        if let Some(way) =
-            [pair, pair + 16].into_iter().find(|way| ghosts >> way & 0xFFFF & !GHOST_STAMP == print)
-        {
+        let (word, pair, print) = self.ghost();
+        let ghosts = word.get();
+        let holds = |way: u64| ghosts >> way & 0xFFFF & !GHOST_STAMP == print;
+        if holds(pair) | holds(pair + 16) {
+            let way = pair + 16 * u64::from(!holds(pair));
             past.uses = (past.uses + 1).min(MAX_USES);
             past.gap = Some((u64::from(now.0).wrapping_sub(ghosts >> way) & GHOST_STAMP) as u16);
-            table.set_word(at, ghosts & !(0xFFFF << way));
+            word.set(ghosts & !(0xFFFF << way));
         }
 
-        let (at, cell, print) = self.shadow();
-        let shadows = table.word(at);
-        if (shadows >> cell & 0xFFFF == print) & self.is_sampled() {
+        let (word, cell, print) = self.shadow();
+        if word.get() >> cell & 0xFFFF == print && self.is_sampled() {
             past.shadowed = true;
-            table.set_word(at, shadows & !(0xFFFF << cell));
+            word.set(word.get() & !(0xFFFF << cell));
         }
         past
     }
 
     /// Records the shard's `count`th eviction. A resident key's uses are counted in its slot, and
     /// reach the sketch only here.
-    #[inline]
-    pub(super) fn record(&self, table: &impl Table, state: State, count: u64) {
-        for (row, word) in SKETCH_WORDS.into_iter().enumerate() {
-            let (mut counters, at) = (table.word(self.line + word), self.counter(row));
-            if count.is_multiple_of(HALVE_EVERY) {
-                counters = counters >> 1 & 0x7777_7777_7777_7777;
+    #[inline(always)]
+    pub(super) fn record(&self, state: State, count: u64) {
+        let halve = count.is_multiple_of(HALVE_EVERY);
+        if halve | (state.uses() > 0) {
+            for (row, word) in SKETCH_WORDS.into_iter().enumerate() {
+                let (word, at) = (&self.line[word], self.counter(row));
+                let counters = if halve { word.get() >> 1 & 0x7777_7777_7777_7777 } else { word.get() };
+                word.set(counters + (u64::from(state.uses()).saturating_sub(counters >> at & 15) << at));
             }
-            let raise = u64::from(state.uses()).saturating_sub(counters >> at & 15);
-            table.set_word(self.line + word, counters + (raise << at));
         }
 
         // Random replacement lets some ghosts and shadows outlast a loop longer than the history.
-        let coins = (count ^ self.bits).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 62;
+        let coins = count ^ self.bits >> 14;
         if state.is_in(Zone::Window) {
-            let (at, pair, print) = self.ghost();
-            let ghosts = table.word(at);
+            let (word, pair, print) = self.ghost();
+            let ghosts = word.get();
             let taken = |way: u64| ghosts >> (pair + way) & 0xFFFF != 0;
             let way = pair + 16 * u64::from(taken(0) & (!taken(16) | (coins & 1 == 0)));
-            table.set_word(at, ghosts & !(0xFFFF << way) | (print | u64::from(state.0) & GHOST_STAMP) << way);
+            word.set(ghosts & !(0xFFFF << way) | (print | u64::from(state.0) & GHOST_STAMP) << way);
         }
 
-        let (at, cell, print) = self.shadow();
-        let shadows = table.word(at);
-        let replace = self.is_sampled() & ((shadows >> cell & 0xFFFF == 0) | (coins & 2 == 0));
-        let mask = (0xFFFF * u64::from(replace)) << cell;
-        table.set_word(at, shadows & !mask | (print << cell) & mask);
+        // Whether a key is sampled cannot be predicted, so this has no branch.
+        let (word, cell, print) = self.shadow();
+        let old = word.get() >> cell & 0xFFFF;
+        let replace = self.is_sampled() & ((old == 0) | (coins & 2 == 0));
+        word.set(word.get() ^ std::hint::select_unpredictable(replace, old ^ print, 0) << cell);
     }
 
     /// The bit offset of the key's counter in a sketch row.
@@ -122,16 +122,19 @@ impl Place {
 
     /// The word and bit offset of the key's pair of ghosts, and its fingerprint there. 0 is free.
     #[inline]
-    fn ghost(&self) -> (usize, u64, u64) {
-        let pair = ((self.bits >> 48 & 0xFF) * GHOST_PAIRS) >> 8;
-        let print = (self.bits >> 32 & 0xFFFF & !GHOST_STAMP).max(GHOST_STAMP + 1);
-        (self.line + pair as usize / 2, pair % 2 * 32, print)
+    fn ghost(&self) -> (&'a Word, u64, u64) {
+        let word = reduce((self.bits >> 24) as u32, GHOST_WORDS);
+        (
+            &self.line[word],
+            self.bits >> 30 & 32,
+            (self.bits >> 32 & 0xFFFF & !GHOST_STAMP).max(GHOST_STAMP + 1),
+        )
     }
 
     /// The word and bit offset of the key's shadow, and its fingerprint there. 0 is free.
     #[inline]
-    fn shadow(&self) -> (usize, u64, u64) {
-        (self.line + SHADOW_WORD, (self.bits >> 32 & 3) * 16, (self.bits >> 16 & 0xFFFF).max(1))
+    fn shadow(&self) -> (&'a Word, u64, u64) {
+        (&self.line[SHADOW_WORD], (self.bits >> 32 & 3) * 16, self.bits >> 16 & 0xFFFF | 1)
     }
 
     #[inline]
@@ -151,7 +154,7 @@ pub fn inherit_history(new: &impl Table, new_range: (u64, u64), old: &impl Table
         };
         let source = (offset * old_lines / old_range.1) as usize;
         for word in 0..LINE_WORDS {
-            new.set_word(line as usize * LINE_WORDS + word, old.word(source * LINE_WORDS + word));
+            new.words()[line as usize * LINE_WORDS + word].set(old.words()[source * LINE_WORDS + word].get());
         }
     }
 }

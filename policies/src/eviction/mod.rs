@@ -4,7 +4,7 @@
 //! their bytes, when bytes are what is scarce), so it stands still while everything hits.
 //!
 //! - A hit restamps its slot and adds a use, at most once per tick. It touches nothing else.
-//! - A hand looks at one bucket per miss, and offers its worst entry to a small pool of victims.
+//! - A hand sweeps the buckets, and offers each one's worst entry to a small pool of victims.
 //! - A missed key joins the main region if its history says that it waits less than the victim.
 //!   Any other gets a stay in a FIFO window, to earn a hit.
 //! - The window grows when a longer one would have kept an admitted key, and shrinks when a
@@ -15,14 +15,19 @@
 mod census;
 mod hand;
 mod history;
+mod rank;
 mod state;
 mod window;
 
-use census::{Census, Sizes};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use census::Census;
 use hand::Hand;
 use history::Place;
 pub use history::inherit_history;
-use state::{BYTES_PER_WEIGHT, Scale, Wait, Zone};
+use rank::{Scale, Wait};
+use state::{BYTES_PER_WEIGHT, Zone};
 pub use state::{Size, State, Tick};
 use window::Window;
 
@@ -41,6 +46,10 @@ const SHRINK: f32 = 0.625;
 const SHARES: (f32, f32) = (1.0 / 256.0, 2.0 / 3.0);
 /// The ticks that a key without a ghost is taken to have been away.
 const UNKNOWN_GAP: u16 = 96;
+/// The most buckets that are searched for a better victim than the one in hand.
+const MAX_SEARCH: usize = 256;
+/// The hand's pace when no victims are taken. It must lap the table before ages can wrap.
+const ARRIVALS_PER_SAMPLE: u8 = 4;
 
 /// A slot's number within its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +84,26 @@ pub struct Fingerprint {
     pub bits: u64,
 }
 
+/// A word of the policy's own memory. Only the policy uses it, but it lies where stray readers of
+/// an earlier table may still look, so it is accessed atomically.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct Word(AtomicU64);
+
+impl Word {
+    /// Its value.
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Changes its value.
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+}
+
 /// A shard's table, as the policy sees it. Readers may apply [`State::hit`] at any moment; losing
 /// such a hit to `set_state` is harmless.
 pub trait Table {
@@ -86,10 +115,8 @@ pub trait Table {
     fn state(&self, slot: Slot) -> State;
     /// Changes the state of an occupied slot.
     fn set_state(&self, slot: Slot, state: State);
-    /// One of the [`Policy::words`] that the table keeps for the policy. They start as zeros.
-    fn word(&self, index: usize) -> u64;
-    /// Changes one of those words.
-    fn set_word(&self, index: usize, word: u64);
+    /// The [`Policy::words`] that the table keeps for the policy. They start as zeros.
+    fn words(&self) -> &[Word];
     /// A hint that a bucket will be read soon.
     fn prefetch_bucket(&self, _bucket: usize) {}
 }
@@ -134,6 +161,9 @@ pub struct Policy {
     target: f32,
     /// The entries that `target` has lost, and the window has not yet passed to the main region.
     owed: f32,
+    /// About the median wait of the main region's recent victims.
+    standard: Wait,
+    arrivals: u8,
     /// Arrivals since the last eviction.
     calm: u32,
     evictions: u32,
@@ -142,8 +172,18 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        let (hand, window, census) = Default::default();
-        Self { hand, window, target: SHARES.0, owed: 0.0, calm: u32::MAX / 2, evictions: 0, census }
+        let (hand, window, census, standard) = Default::default();
+        Self {
+            hand,
+            window,
+            target: SHARES.0,
+            owed: 0.0,
+            standard,
+            arrivals: 0,
+            calm: u32::MAX / 2,
+            evictions: 0,
+            census,
+        }
     }
 }
 
@@ -157,7 +197,7 @@ impl Policy {
     /// The first word of the cache line that holds a key's history.
     #[inline]
     pub fn history_word(key: Fingerprint, buckets: usize) -> usize {
-        Place::new(key, buckets).first_word()
+        history::line_of(key, buckets) * history::LINE_WORDS
     }
 
     /// The number of further entries that [`Arrival::avoidable_misses`] speaks for.
@@ -172,24 +212,26 @@ impl Policy {
     }
 
     /// Judges a missed key whose entry takes `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, table: &impl Table, at: Situation, key: Fingerprint, bytes: usize) -> Arrival {
         let size = Size::of(bytes);
-        self.census.count(size, at.weight());
+        if at.by_size {
+            self.census.count(size, at.weight());
+        }
         self.calm = self.calm.wrapping_add(1);
-        let crowded = self.is_crowded(at.entries);
-        // With no victim to find, the hand need only keep ages from wrapping.
-        if crowded || self.calm.is_multiple_of(4) {
+        self.arrivals = self.arrivals.wrapping_add(1);
+        if self.arrivals.is_multiple_of(ARRIVALS_PER_SAMPLE) {
             self.sample(table, at);
         }
 
-        let (past, scale) = (Place::new(key, table.buckets()).recall(table, at.now), self.scale(at));
-        let victim = if crowded { self.hand.victim(table, scale) } else { None };
-        let admitted = victim.is_some_and(|(slot, bar)| {
-            // Being small is no merit in a key that has never been seen to return.
-            let size = if past.gap.is_none() && past.uses == 0 { table.state(slot).size() } else { size };
-            Wait::new(past.gap.unwrap_or(UNKNOWN_GAP), past.uses, size, at.by_size) < bar
-        });
+        let past = Place::new(key, table).recall(at.now);
+        // Most missed keys have no past, and lose to any entry that has not been given up on.
+        let unknown = past.gap.is_none() && past.uses == 0;
+        let wait = match unknown {
+            true => Wait::UNKNOWN,
+            false => Wait::of_candidate(past.gap.unwrap_or(UNKNOWN_GAP), past.uses, size, self.scale(at)),
+        };
+        let admitted = self.hand.victim(table, wait).is_some() && self.is_crowded(at.entries);
         if let Some(growth) = past.gap.and_then(|gap| GROW.get(usize::from(gap))).filter(|_| admitted) {
             // A key worth keeping, that a longer window would have kept.
             self.target = (self.target + growth * self.share_of_one(at)).min(SHARES.1);
@@ -200,39 +242,46 @@ impl Policy {
 
     /// Chooses an entry to evict: the window's oldest if it is over its share, otherwise the main
     /// region's worst. The caller must evict it. Returns `None` only for an empty table.
-    #[inline]
+    #[inline(always)]
     pub fn victim(&mut self, table: &impl Table, at: Situation, arrival: Option<&Arrival>) -> Option<Slot> {
         self.pop_excess(table, at, arrival).or_else(|| self.main_victim(table, at))
     }
 
+    /// One sample for each victim keeps the pool full, but not choosy when one arrival needs many
+    /// victims. So the hand also goes on for a while if the best is far below the usual standard.
+    #[inline(never)]
     fn main_victim(&mut self, table: &impl Table, at: Situation) -> Option<Slot> {
-        for _ in 0..=table.buckets() {
-            let victim = self.hand.victim(table, self.scale(at));
-            // Sampling again keeps the pool choosy when most misses take from it.
+        for searched in 0..=table.buckets() {
+            let victim = self.hand.victim(table, Wait::default());
             self.sample(table, at);
-            if let Some((slot, _)) = victim {
+            self.sample(table, at);
+            let good_enough = |&(_, wait): &(Slot, Wait)| {
+                wait >= self.standard.quarter() || searched >= MAX_SEARCH.min(table.buckets())
+            };
+            if let Some((slot, wait)) = victim.filter(good_enough) {
+                self.standard = self.standard.nudged_towards(wait);
                 return Some(slot);
             }
         }
         std::iter::from_fn(|| self.window.pop(table)).find(|&slot| table.state(slot).is_in(Zone::Window))
     }
 
-    /// The slots that the next evictions are likely to take, for prefetching.
-    #[inline]
-    pub fn likely_victims(&self, table: &impl Table) -> [Option<Slot>; 2] {
-        [self.window.get(table, 0), self.hand.peek()]
+    /// The slot that the next eviction is likely to take, if it is like one that took `last`.
+    #[inline(always)]
+    pub fn next_victim(&self, table: &impl Table, last: State) -> Option<Slot> {
+        if last.is_in(Zone::Window) { self.window.peek(table) } else { self.hand.peek() }
     }
 
     /// Records the eviction of a key that had `state`.
-    #[inline]
+    #[inline(always)]
     pub fn evicted(&mut self, table: &impl Table, key: Fingerprint, state: State) {
         self.calm = 0;
         self.evictions = self.evictions.wrapping_add(1);
-        Place::new(key, table.buckets()).record(table, state, self.evictions.into());
+        Place::new(key, table).record(state, self.evictions.into());
     }
 
     /// Takes in an arrival that is about to occupy the vacant `slot`, and returns its state.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, table: &impl Table, at: Situation, arrival: Arrival, slot: Slot) -> State {
         // The window's excess joins the main region unopposed only if that has room for it. The
         // excess left by evicting one large entry stays, to make way for the next.
@@ -265,8 +314,8 @@ impl Policy {
 
     /// The window's entries, oldest first. A slot may appear twice.
     pub fn window<'a>(&self, table: &'a impl Table) -> impl Iterator<Item = Slot> + 'a {
-        let window = self.window;
-        let slots = (0..window.len()).filter_map(move |nth| window.get(table, nth));
+        let mut window = self.window;
+        let slots = std::iter::from_fn(move || window.pop(table));
         slots.filter(|&slot| table.state(slot).is_in(Zone::Window))
     }
 
@@ -283,18 +332,14 @@ impl Policy {
 
     #[inline]
     fn scale(&self, at: Situation) -> Scale {
-        Scale {
-            now: at.now,
-            by_size: at.by_size,
-            current: if at.by_size { self.census.current } else { Sizes::ALL },
-        }
+        Scale { now: at.now, by_size: at.by_size, current: self.census.current, typical: self.census.typical }
     }
 
     /// The share of the shard that a typical arrival takes.
     #[inline]
     fn share_of_one(&self, at: Situation) -> f32 {
         if at.by_size {
-            self.census.mean_weight / (at.weight() + 1) as f32
+            self.census.typical.weight() as f32 / (at.weight() + 1) as f32
         } else {
             1.0 / (at.entries + 1) as f32
         }
@@ -302,16 +347,15 @@ impl Policy {
 
     /// The oldest entry not hit in the window, if that would be over its share with `arrival` in
     /// it. The newest entry is never excess.
-    #[inline]
+    #[inline(always)]
     fn pop_excess(&mut self, table: &impl Table, at: Situation, arrival: Option<&Arrival>) -> Option<Slot> {
         let joining = arrival.filter(|arrival| !arrival.admitted);
         let (entries, weight) = joining.map_or((0, 0), |arrival| (1, arrival.size.weight()));
-        let whole = if at.by_size { at.weight() } else { at.entries as u32 };
-        let allowed = (self.target * whole as f32) as u32;
+        let allowed = self.target * if at.by_size { at.weight() } else { at.entries as u32 } as f32;
         loop {
-            let len = self.window.len() as u32 + entries;
+            let len = self.window.len() + entries;
             let held = if at.by_size { self.window.weight() + weight } else { len };
-            if len <= 1 || (held <= allowed && !self.window.is_full(table)) {
+            if len <= 1 || (held as f32 <= allowed && !self.window.is_full(table)) {
                 return None;
             }
             let slot = self.window.pop(table)?;
@@ -323,14 +367,15 @@ impl Policy {
 
     /// A rescue is a hit that a smaller main region would have lost. Hits are weighed per byte, so
     /// it counts for more the smaller the rescued entry is, against those that arrive.
-    #[inline]
+    #[inline(never)]
     fn sample(&mut self, table: &impl Table, at: Situation) {
         let rescues = self.hand.advance(table, self.scale(at));
         if rescues.count > 0 {
             let mut entries = f32::from(rescues.count) * SHRINK;
             if at.by_size {
-                entries *=
-                    (self.census.mean_weight / Size(rescues.sizes / rescues.count).weight() as f32).min(8.0);
+                entries *= (self.census.typical.weight() as f32
+                    / Size(rescues.sizes / rescues.count).weight() as f32)
+                    .min(8.0);
             }
             if self.target > SHARES.0 {
                 self.target = (self.target - entries * self.share_of_one(at)).max(SHARES.0);

@@ -1,0 +1,167 @@
+//! Models of the shipped code, which loom runs under every ordering of its threads.
+//!
+//! ```sh
+//! RUSTFLAGS="--cfg loom" cargo test -p floodwall --test loom --target-dir target/loom
+//! ```
+//!
+//! Under `--cfg loom` each word of a table is a loom atomic and each item has a loom cell, which is
+//! written when the item is made or freed and read whenever its header is. So a read of freed or
+//! unfinished memory fails a model even if the bytes look right. Items are reclaimed one at a time,
+//! and shards split at four entries.
+#![cfg(loom)]
+
+use floodwall::limits::MIN_BUDGET;
+use floodwall::{Cache, Tenant, TenantConfig};
+use loom::thread::{self, JoinHandle};
+
+fn spawn<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    thread::Builder::new().stack_size(1 << 16).spawn(f).unwrap()
+}
+
+fn model(body: fn(Cache, Tenant)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = model.preemption_bound.or(Some(2));
+    model.max_branches = 100_000;
+    model.check(move || {
+        let run = move || {
+            let cache = Cache::builder(MIN_BUDGET).hash_seed(1).build().unwrap();
+            body(cache.clone(), cache.tenant_with("t", TenantConfig::new()).unwrap());
+        };
+        spawn(run).join().unwrap();
+    });
+}
+
+/// Reads the first byte of a key's value on another thread, while `write` runs on this one.
+fn read_during(tenant: &Tenant, key: u8, write: impl FnOnce()) -> Option<u8> {
+    let tenant = tenant.clone();
+    // `into_owned` goes back to the header, so that loom sees a read at the end of the hold too.
+    let reader = spawn(move || tenant.get(&[key]).map(|value| value.into_owned()[0]));
+    write();
+    reader.join().unwrap()
+}
+
+fn fill(tenant: &Tenant, keys: std::ops::Range<u8>, len: usize) {
+    keys.for_each(|key| tenant.insert([key], vec![key; len]).unwrap());
+}
+
+#[test]
+fn a_read_against_overwrites_sees_one_of_the_values() {
+    model(|_, tenant| {
+        fill(&tenant, 1..2, 8);
+        // The second overwrite reuses the first value's chunk.
+        let seen = read_during(&tenant, 1, || {
+            [2, 3].into_iter().for_each(|value| tenant.insert([1], [value; 8]).unwrap())
+        });
+        assert!(matches!(seen, Some(1..=3)), "{seen:?}");
+    });
+}
+
+#[test]
+fn a_read_against_a_removal_never_sees_the_key_that_reuses_its_chunk() {
+    model(|_, tenant| {
+        fill(&tenant, 1..2, 8);
+        let seen = read_during(&tenant, 1, || {
+            assert!(tenant.remove(&[1]));
+            fill(&tenant, 2..3, 8);
+        });
+        assert!(matches!(seen, None | Some(1)), "{seen:?}");
+    });
+}
+
+#[test]
+fn a_read_against_an_insert_sees_a_finished_item_or_none() {
+    model(|_, tenant| {
+        fill(&tenant, 1..2, 8);
+        let seen = read_during(&tenant, 2, || fill(&tenant, 2..3, 8));
+        assert!(matches!(seen, None | Some(2)), "{seen:?}");
+    });
+}
+
+#[test]
+fn a_read_against_an_index_resize_finds_its_key_though_another_tenant_reuses_the_table() {
+    model(|cache, tenant| {
+        fill(&tenant, 0..6, 8);
+        let (other, before) =
+            (cache.tenant_with("other", TenantConfig::new()).unwrap(), cache.stats().memory.index);
+        let seen = read_during(&tenant, 1, || {
+            fill(&tenant, 6..7, 8);
+            other.insert([1], [99; 8]).unwrap();
+            tenant.insert([1], [2; 8]).unwrap();
+        });
+        assert!(matches!(seen, Some(1 | 2)), "{seen:?}");
+        assert!(cache.stats().memory.index > 2 * before, "the table has grown");
+    });
+}
+
+#[test]
+fn a_read_against_a_clear_never_sees_freed_memory() {
+    model(|cache, tenant| {
+        fill(&tenant, 1..2, 8);
+        let seen = read_during(&tenant, 1, || {
+            tenant.clear();
+            cache.maintain();
+        });
+        assert!(matches!(seen, None | Some(1)), "{seen:?}");
+    });
+}
+
+/// Leaves keys 1 and 3 alone in two slabs, of which compaction will empty one.
+fn fragment(tenant: &Tenant) {
+    fill(tenant, 0..4, 2000);
+    assert!(tenant.remove(&[0]) && tenant.remove(&[2]));
+}
+
+#[test]
+fn a_read_against_a_move_by_compaction_finds_its_key() {
+    for body in [
+        |cache, tenant| read_against_move(cache, tenant, 1),
+        |cache, tenant| read_against_move(cache, tenant, 3),
+    ] {
+        model(body);
+    }
+}
+
+fn read_against_move(cache: Cache, tenant: Tenant, key: u8) {
+    fragment(&tenant);
+    assert_eq!(read_during(&tenant, key, || cache.maintain()), Some(key));
+    cache.maintain();
+    assert!(cache.stats().compacted_bytes > 0);
+}
+
+#[test]
+fn a_move_by_compaction_never_brings_back_an_overwritten_value() {
+    model(|cache, tenant| {
+        fragment(&tenant);
+        let writer = tenant.clone();
+        let writer = spawn(move || writer.insert([1], [9; 2000]).unwrap());
+        cache.maintain();
+        writer.join().unwrap();
+        assert_eq!([1, 3].map(|key| tenant.get(&[key]).unwrap()[0]), [9, 3]);
+        cache.validate();
+    });
+}
+
+#[test]
+fn a_write_against_a_split_is_kept() {
+    model(|cache, tenant| {
+        fill(&tenant, 0..6, 8);
+        let writer = tenant.clone();
+        let writer = spawn(move || fill(&writer, 7..8, 8));
+        fill(&tenant, 6..7, 8);
+        writer.join().unwrap();
+        assert!((0..8).all(|key| tenant.get(&[key]).is_some()));
+        cache.validate();
+    });
+}
+
+#[test]
+fn an_object_is_dropped_only_after_its_reader_lets_go() {
+    model(|cache, _| {
+        let objects = cache.tenant_with("objects", TenantConfig::objects(|_: &u8, _: &String| 0)).unwrap();
+        objects.insert(1, "old".to_owned()).unwrap();
+        let reader = objects.clone();
+        let reader = spawn(move || reader.get(&1).map(|value| value.len()));
+        objects.insert(1, "newer".to_owned()).unwrap();
+        assert!(matches!(reader.join().unwrap(), Some(3 | 5)));
+    });
+}
