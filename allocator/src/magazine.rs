@@ -4,6 +4,8 @@ use crate::{AllocError, Class, Heap};
 
 /// The most chunks fetched at once.
 const MAX_BATCH: usize = 32;
+/// The most chunks kept in one class, which bounds the memory of the lists themselves.
+const MAX_STOCK: usize = 128;
 
 /// A private stock of one heap's free chunks. A writer that frees about what it allocates takes
 /// no lock, and gets back chunks that are still in its processor's cache.
@@ -49,9 +51,11 @@ impl Magazine {
         if heap.is_closed(chunk) {
             return heap.put([chunk]);
         }
-        self.stock(class).push(chunk);
+        let stock = self.stock(class);
+        stock.push(chunk);
+        let full = stock.len() == MAX_STOCK;
         self.bytes += class.size();
-        if self.bytes > self.quota {
+        if full || self.bytes > self.quota {
             self.give_back(heap, |len| len.div_ceil(2));
         }
     }
@@ -107,6 +111,5 @@ impl Magazine {
             self.bytes -= count * class.size();
             chunks.drain(..count)
         }));
-        self.chunks.iter_mut().for_each(|chunks| chunks.shrink_to(2 * MAX_BATCH));
     }
 }

@@ -235,8 +235,11 @@ impl<'m> Lane<'m> {
             memory.pinned.lock().append(&mut retired);
         }
         state.patience = if cfg!(loom) { 0 } else { records / 8 };
-        retired.shrink_to(2 * (BATCH + state.patience));
-        state.retired = retired;
+        if retired.capacity() > 4 * (BATCH + state.patience) {
+            state.retired.append(&mut retired); // It had adopted the pinned items.
+        } else {
+            state.retired = retired;
+        }
         if scratch.allocated_bytes() <= 4096 {
             scratch.reset();
             state.scratch = scratch;

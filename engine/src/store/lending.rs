@@ -8,6 +8,13 @@
 //! to its size times the hits that one more byte would bring it, and loses in proportion to its
 //! size alone: memory drifts until its last byte is worth the same to everyone. A scan earns
 //! nothing, however loud. (The idea is from Memshare: Cidon et al., USENIX ATC 2017.)
+//!
+//! Moving memory costs hits, so claims are netted first. They run up a *debt*, which a tenant's own
+//! claims pay off, and only a debt beyond an eighth of its size is collected. One that goes on
+//! paying and never claims has no use for its memory, and is collected from ever faster.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use floodwall_policies::eviction::Policy;
 
@@ -19,6 +26,38 @@ use crate::runtime::{Core, Keep};
 
 /// The most entries that are evicted under one hold of a lock.
 const BATCH: usize = 128;
+/// A tenant may owe one part in this many of its size.
+const CREDIT: usize = 8;
+/// The most that a claim is multiplied by.
+const MAX_URGENCY: usize = 16;
+
+/// What a tenant owes to the others. The figures are hints, and races on them do no harm.
+#[derive(Default)]
+pub(super) struct Debt {
+    bytes: AtomicUsize,
+    /// What has been collected since the tenant last had a claim.
+    paid: AtomicUsize,
+    /// How many times over its own last claim on another tenant was collected.
+    urgency: AtomicUsize,
+}
+
+impl Debt {
+    /// Adds a claim on a tenant of `size`. If it is to be collected, returns how many times over.
+    fn incur(&self, claim: usize, size: usize) -> Option<usize> {
+        let (owed, paid) = (self.bytes.load(Relaxed), self.paid.load(Relaxed));
+        if owed < size / CREDIT {
+            self.bytes.store(owed + claim, Relaxed);
+            return None;
+        }
+        self.paid.store((paid + claim).min(size), Relaxed);
+        Some((1 + paid * 64 / size).min(MAX_URGENCY))
+    }
+
+    fn offset(&self, claim: usize) {
+        self.bytes.store(self.bytes.load(Relaxed).saturating_sub(claim), Relaxed);
+        self.paid.store(0, Relaxed);
+    }
+}
 
 impl Store {
     /// What the tenant is sure of, if it can use it.
@@ -39,14 +78,14 @@ impl Store {
         if scarce == Scarce::Pool {
             let loan = Room { bytes: room.bytes.max(quantum(used)), ..room };
             if granted + loan.bytes <= self.guarantee() && granted + loan.bytes <= self.account.limit() {
-                return Err(Need::Room { room: loan, claimed: false });
+                return Err(Need::Room(loan));
             }
             if granted + room.bytes <= self.guarantee() {
-                return Err(Need::Room { room, claimed: false });
+                return Err(Need::Room(room));
             }
             if let Some(claim) = (shard.books().claim as usize).checked_sub(loan.bytes) {
                 shard.books().claim = claim as u32;
-                return Err(Need::Room { room: loan, claimed: true });
+                return Err(Need::Claim(loan.bytes));
             }
         }
         // A shard that is small for its share of the hashes, or for the entry, takes from others.
@@ -54,7 +93,7 @@ impl Store {
             Scarce::Entries => (shard.len() << depth) * 4 >= self.account.entries() * 3,
             _ => room.bytes * 4 <= used && (depth == 0 || (used << depth) * 4 >= granted * 3),
         };
-        if fit { Ok(()) } else { Err(Need::Room { room, claimed: false }) }
+        if fit { Ok(()) } else { Err(Need::Room(room)) }
     }
 
     #[inline(never)]
@@ -71,12 +110,28 @@ impl Store {
         }
     }
 
+    /// Makes a claim on a tenant drawn by its size, and adds to `grant` what that one pays now.
+    /// Returns the part of the claim that may be pressed again.
+    pub(super) fn press_claim(&self, grant: &mut Grant<'_>, claim: usize) -> usize {
+        let Some(lender) = self.core.draw_lender(Keep::Guarantee) else { return 0 };
+        // A claim on itself comes to nothing, but is used up no faster than the others.
+        if !std::ptr::eq(&*lender, self) {
+            self.debt.offset(claim);
+            let urgency = lender.debt.incur(claim, lender.account.granted());
+            self.debt.urgency.store(urgency.unwrap_or(1), Relaxed);
+            if urgency.is_some() {
+                lender.lend(claim, Keep::Guarantee, |freed| grant.absorb(freed));
+            }
+        }
+        claim - claim / self.debt.urgency.load(Relaxed).max(1)
+    }
+
     /// Adds about `bytes` of the pool to `grant`, for a write that will bring the tenant to `after`
-    /// bytes. Returns whether anyone had anything to give.
-    pub(super) fn borrow(&self, grant: &mut Grant<'_>, bytes: usize, after: usize, claimed: bool) -> bool {
+    /// bytes. If `eager`, others come first even above its guarantee. Returns whether anyone had anything to give.
+    pub(super) fn borrow(&self, grant: &mut Grant<'_>, bytes: usize, after: usize, eager: bool) -> bool {
         let sources = if after <= self.account.reserved() {
             [Some(Keep::Guarantee), Some(Keep::Reservation), None]
-        } else if claimed || after <= self.guarantee() {
+        } else if eager || after <= self.guarantee() {
             [Some(Keep::Guarantee), None, Some(Keep::Reservation)]
         } else {
             [None, Some(Keep::Guarantee), Some(Keep::Reservation)]
@@ -138,7 +193,7 @@ impl Store {
                 if enough(spare(&mut shard)) || shard.evict(None).is_none() {
                     break;
                 }
-                misfit |= Self::has_misfit(&mut shard);
+                misfit |= Self::has_misfit(&mut shard, 1);
             }
             if shard.len() == 0 && shard.table().buckets() > 0 && spare(&mut shard).bytes < room.bytes {
                 shard.resize(0, &mut 0).expect("no table takes no memory");

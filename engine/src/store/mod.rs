@@ -17,6 +17,7 @@ use account::{Account, Room};
 use arc_swap::ArcSwapOption;
 use counters::Counters;
 use floodwall_policies::eviction::Policy;
+use lending::Debt;
 
 use crate::config::Settings;
 use crate::raw::index::Index;
@@ -45,6 +46,7 @@ pub struct Store {
     weighs: AtomicBool,
     /// Held while another tenant evicts from this one.
     lending: Mutex<()>,
+    debt: Debt,
     pub(crate) membership: Membership,
     pub(crate) name: Box<str>,
     pub(crate) storage: &'static str,
@@ -76,6 +78,7 @@ impl Store {
             settings: ArcSwapOption::empty(),
             weighs: AtomicBool::new(false),
             lending: Mutex::default(),
+            debt: Debt::default(),
             membership: Membership::new(origin),
             name: name.into(),
             storage: type_name::<S>(),

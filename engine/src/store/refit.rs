@@ -20,15 +20,15 @@ struct Plan {
 }
 
 impl Store {
-    /// Counts an entry that comes or goes, and checks the table's size once enough have to pay for
+    /// Counts entries that come or go, and checks the table's size once enough have to pay for
     /// a rebuild.
     #[inline(always)]
-    pub(super) fn has_misfit(shard: &mut Locked<'_, '_>) -> bool {
+    pub(super) fn has_misfit(shard: &mut Locked<'_, '_>, entries: usize) -> bool {
         let books = shard.books();
-        books.until_check = books.until_check.saturating_sub(1);
+        books.until_check = books.until_check.saturating_sub(entries as u32);
         books.until_check == 0 && {
             let (contents, buckets) = (shard.contents(), shard.table().buckets());
-            shard.books().until_check = contents.entries as u32 / 4 + 16;
+            shard.books().until_check = contents.entries as u32 / 4 + 32;
             contents.rattles_in(buckets) || contents.misfits(buckets)
         }
     }
@@ -92,7 +92,7 @@ impl Store {
             }
             *kept = Some(plan);
             if !funded {
-                return Err(Need::Room { room: Room { bytes: growth, entries: 0 }, claimed: false });
+                return Err(Need::Room(Room { bytes: growth, entries: 0 }));
             }
 
             if let Some(buckets) = plan.halves.take()

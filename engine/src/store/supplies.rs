@@ -22,8 +22,10 @@ pub(super) enum Need {
     Advance,
     /// Physical memory.
     Memory(Shortfall),
-    /// Room from other shards or tenants. If `claimed`, the tenant has earned it from the others.
-    Room { room: Room, claimed: bool },
+    /// Room from other shards or tenants.
+    Room(Room),
+    /// The shard has earned a claim of this many bytes on other tenants.
+    Claim(usize),
     /// A table of another size.
     Table,
 }
@@ -92,8 +94,8 @@ impl<'a> Supplies<'a> {
         match need {
             Need::Advance => self.advance(),
             Need::Memory(shortfall) => self.relieve(shortfall),
-            Need::Room { room, claimed } => self.secure(room, claimed),
-            Need::Table => unreachable!("tables are refitted by their store"),
+            Need::Room(room) => self.secure(room),
+            Need::Table | Need::Claim(_) => unreachable!("the store sees to these"),
         }
     }
 
@@ -143,7 +145,7 @@ impl<'a> Supplies<'a> {
     }
 
     /// Evicts until the grant covers `room`.
-    fn secure(&mut self, room: Room, claimed: bool) -> Result<(), Refusal> {
+    fn secure(&mut self, room: Room) -> Result<(), Refusal> {
         let store = self.store;
         loop {
             let entries = if store.counts_entries() { room.entries } else { 0 };
@@ -163,7 +165,7 @@ impl<'a> Supplies<'a> {
                 }),
                 Scarce::Pool => {
                     let missing = room.bytes.saturating_sub(self.grant.pool + store.core.free_pool());
-                    store.borrow(&mut self.grant, missing.max(1), after, claimed)
+                    store.borrow(&mut self.grant, missing.max(1), after, false)
                 }
             };
             if !found {

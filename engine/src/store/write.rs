@@ -26,6 +26,8 @@ struct Write<'a, D: Draft> {
     arrival: Option<Arrival>,
     /// The table should have been rebuilt, and could not be.
     making_do: bool,
+    /// What is left of a claim that was pressed, to go back into the shard's books.
+    claim_left: usize,
 }
 
 impl Store {
@@ -41,6 +43,7 @@ impl Store {
             supplies: Supplies::new(self, charge),
             arrival: None,
             making_do: false,
+            claim_left: 0,
         };
 
         let first = if charge > self.core.ledger.large() { Err(Need::Advance) } else { write.attempt() };
@@ -107,6 +110,10 @@ impl<D: Draft> Write<'_, D> {
     fn attempt(&mut self) -> Result<(), Need> {
         let mut lane = self.pending.place(&mut self.supplies.saved).map_err(Need::Memory)?;
         let mut shard = self.store.index.lock(self.pending.hash, &mut lane);
+        if self.claim_left > 0 {
+            shard.books().claim =
+                shard.books().claim.saturating_add(std::mem::take(&mut self.claim_left) as u32);
+        }
         let result = self.put(&mut shard);
         if result.is_ok() {
             self.supplies.grant.skim(&mut shard);
@@ -134,6 +141,10 @@ impl<D: Draft> Write<'_, D> {
             let provided = match need {
                 Need::Table => {
                     self.store.refit(self.pending.hash, &mut self.supplies).map(|done| self.making_do = !done)
+                }
+                Need::Claim(bytes) => {
+                    self.claim_left = self.store.press_claim(&mut self.supplies.grant, bytes);
+                    Ok(())
                 }
                 need => self.supplies.provide(need),
             };
@@ -171,7 +182,9 @@ impl<D: Draft> Write<'_, D> {
             if shard.len() >= sizing::capacity(buckets) {
                 shard.evict(Some(&arrival));
             }
-        } else if (shard.len() == len && shard.contents().fills(buckets)) || Store::has_misfit(shard) {
+        } else if (shard.len() == len && shard.contents().fills(buckets))
+            || Store::has_misfit(shard, 1 + len - shard.len())
+        {
             return Err(Need::Table);
         }
         shard.insert(&mut self.pending, arrival);
@@ -196,7 +209,7 @@ impl<D: Draft> Write<'_, D> {
             let room = Room { bytes: charge.saturating_sub(freed), entries };
             self.store.may_evict_from(shard, scarce, room)?;
             match shard.evict(self.arrival.as_ref()) {
-                None => return Err(Need::Room { room, claimed: false }),
+                None => return Err(Need::Room(room)),
                 victim if victim == old => return Ok(false),
                 _ => {}
             }

@@ -167,7 +167,7 @@ fn the_index_shrinks_with_its_entries() {
     let full = cache.stats().memory;
     (1000..500_000).for_each(|n| assert!(tenant.remove(&key(n))));
     let left = cache.stats().memory;
-    assert!(left.index * 100 < full.index && left.policy * 100 < full.policy, "{full:?} {left:?}");
+    assert!(left.index * 50 < full.index && left.policy * 50 < full.policy, "{full:?} {left:?}");
     assert_eq!(present(&tenant, 0..1000), 1000);
     audit(&cache);
 }

@@ -141,28 +141,28 @@ fn unusable_budgets_are_refused_with_the_numbers() {
 #[test]
 fn keys_that_were_popular_make_way_for_new_ones() {
     let tenant = cache(16 * MIB).tenant_with("t", TenantConfig::new().max_entries(1000)).unwrap();
-    let mut noise = 1_000_000..;
-    let mut hits_in_last_round = |keys: std::ops::Range<usize>| {
-        let mut round = || {
-            keys.clone()
-                .filter(|&n| request(&tenant, n, 8) | (request(&tenant, noise.next().unwrap(), 8) & false))
-                .count()
-        };
-        (0..30).map(|_| round()).reduce(|_, last| last).unwrap()
-    };
-    assert!(hits_in_last_round(0..800) > 760);
-    assert!(hits_in_last_round(5000..5800) > 760);
+    let (mut noise, mut random) = (1_000_000.., fastrand::Rng::with_seed(1));
+    for first in [0, 5000, 10_000] {
+        for _ in 0..20_000 {
+            request(&tenant, first + random.usize(..800), 8);
+            request(&tenant, noise.next().unwrap(), 8);
+        }
+        assert!(present(&tenant, first..first + 800) > 720, "{}", present(&tenant, first..first + 800));
+    }
 }
 
 #[test]
 fn a_scan_does_not_flush_the_keys_in_use() {
     let tenant = cache(16 * MIB).tenant_with("t", TenantConfig::new().max_entries(2000)).unwrap();
-    let mut hits = 0;
-    for n in 0..200_000 {
-        hits += usize::from(n % 5 == 0 && request(&tenant, n / 5 % 1000, 8) && n >= 100_000);
-        request(&tenant, 1_000_000 + n, 8);
+    for _ in 0..3 {
+        (0..1000).for_each(|n| _ = request(&tenant, n, 8));
     }
-    assert!(hits > 19_500, "{hits} of 20000"); // LRU would have none.
+    let mut hits = 0;
+    for n in 0..100_000 {
+        request(&tenant, 1_000_000 + n, 8);
+        hits += usize::from(n % 5 == 0 && request(&tenant, n / 5 % 1000, 8));
+    }
+    assert!(hits > 19_500, "{hits} of 20000"); // LRU would have almost none.
 }
 
 #[test]

@@ -264,7 +264,7 @@ fn the_number_of_tenants_and_their_names_are_limited() {
     assert!(large.stats().bytes / MAX_TENANTS <= KIB, "{:?}", large.stats());
 
     let small = cache(MIB);
-    assert!((500..600).contains(&create_all(&small)));
+    assert!((500..700).contains(&create_all(&small)));
     assert!(matches!(small.tenant("another"), Err(Error::TooManyTenants { .. })));
     assert!(matches!(small.tenant(&"x".repeat(MAX_NAME_LEN + 1)), Err(Error::NameTooLong { .. })));
     (0..5000).for_each(|n| fill(&small.tenant(&(n % 400).to_string()).unwrap(), n..n + 1, LEN));

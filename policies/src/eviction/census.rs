@@ -6,7 +6,7 @@
 
 use super::{BYTES_PER_WEIGHT, Size};
 
-/// Sizes that make up less than one arrival in this many count as absent.
+/// Small sizes that make up less than one arrival in this many count as absent.
 const RARE: u32 = 128;
 /// Fewer arrivals than this say little about the mix.
 const SAMPLE: u32 = 64;
@@ -18,6 +18,10 @@ pub(super) struct Sizes {
     pub(super) most: u8,
 }
 
+impl Sizes {
+    const ALL: Self = Self { least: 0, most: 15 };
+}
+
 /// Counts arrivals by size, a quarter of a shardful at a time.
 #[derive(Clone, Debug)]
 pub(super) struct Census {
@@ -25,6 +29,7 @@ pub(super) struct Census {
     counts: [u8; 16],
     weight: u32,
     arrivals: u16,
+    largest: u8,
     /// The range of sizes that the last count found.
     pub(super) current: Sizes,
     /// Their mean.
@@ -33,13 +38,7 @@ pub(super) struct Census {
 
 impl Default for Census {
     fn default() -> Self {
-        Self {
-            counts: [0; 16],
-            weight: 0,
-            arrivals: 0,
-            current: Sizes { least: 0, most: 15 },
-            typical: Size(1),
-        }
+        Self { counts: [0; 16], weight: 0, arrivals: 0, largest: 0, current: Sizes::ALL, typical: Size(1) }
     }
 }
 
@@ -54,6 +53,7 @@ impl Census {
         }
         self.weight += size.weight();
         self.arrivals += 1;
+        self.largest = self.largest.max(size.0 as u8);
         let enough = if u32::from(self.arrivals) < SAMPLE { shard_weight / 2 } else { shard_weight / 4 };
         if self.weight > enough || self.arrivals == u16::MAX {
             self.conclude();
@@ -63,9 +63,14 @@ impl Census {
     #[cold]
     fn conclude(&mut self) {
         let total: u32 = self.counts.iter().map(|&count| u32::from(count)).sum();
-        let common = |count: &u8| u32::from(*count) * RARE >= total;
-        let (least, most) = (self.counts.iter().position(common), self.counts.iter().rposition(common));
-        let current = Sizes { least: least.unwrap_or(0) as u8, most: most.unwrap_or(15) as u8 };
+        let least = self.counts.iter().position(|&count| u32::from(count) * RARE >= total).unwrap_or(0) as u8;
+        // Large entries are few even when they are much of the bytes, so their absence says less.
+        let most = if self.largest >= self.current.most || self.current == Sizes::ALL {
+            self.largest
+        } else {
+            self.current.most - 1
+        };
+        let current = Sizes { least, most };
         let typical = Size::of(self.weight as usize * BYTES_PER_WEIGHT / usize::from(self.arrivals));
         *self = Self { current, typical, ..Self::default() };
     }
