@@ -1,12 +1,12 @@
-//! The locks and atomics of floodwall's protocols: the standard ones, or loom's under `--cfg loom`.
+//! The locks and atomics of floodwall's protocols: the standard ones, or loom's under `--cfg floodwall_loom`.
 
 use std::fmt;
-#[cfg(not(loom))]
+#[cfg(not(floodwall_loom))]
 use std::sync as imp;
 use std::sync::{PoisonError, TryLockError};
 
 pub use imp::{MutexGuard, atomic};
-#[cfg(loom)]
+#[cfg(floodwall_loom)]
 use loom::sync as imp;
 
 /// A mutex without poisoning. The only user code that runs under a lock is a key's `Eq`, and it

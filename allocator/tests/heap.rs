@@ -1,5 +1,5 @@
 //! Random use of a heap, against a list of what is allocated.
-#![cfg(not(loom))]
+#![cfg(not(floodwall_loom))]
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

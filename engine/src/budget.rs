@@ -34,10 +34,10 @@ impl Budget {
     pub(crate) fn bytes(self) -> Result<usize, Error> {
         match self.0 {
             Amount::Bytes(bytes) => Ok(bytes),
-            Amount::Share(share) if share > 0.0 && share <= 1.0 => {
+            Amount::Share(share) => {
+                Error::check_range("a share of memory", share, 1e-6..=1.0)?;
                 Ok((system_memory().ok_or(Error::UnknownMemory)? as f64 * share) as usize)
             }
-            Amount::Share(share) => Err(Error::InvalidShare { share }),
         }
     }
 }

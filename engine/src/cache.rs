@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::clock::Clock;
 use crate::config::Settings;
-use crate::runtime::{Core, Origin, Owner};
-use crate::{Budget, Bytes, CacheStats, Error, Storage, Tenant, TenantConfig};
+use crate::runtime::{Core, Options, Origin, Owner};
+use crate::{Budget, Bytes, CacheStats, Error, ManualClock, Storage, Tenant, TenantConfig};
 
 /// A budget of memory, shared by any number of [`Tenant`]s.
 ///
@@ -25,7 +26,7 @@ impl Cache {
 
     /// Starts a cache with more settings than its budget.
     pub fn builder(budget: impl Into<Budget>) -> CacheBuilder {
-        CacheBuilder { budget: budget.into(), defaults: Settings::default(), seed: None }
+        CacheBuilder { budget: budget.into(), defaults: TenantConfig::new(), clock: None, seed: None }
     }
 
     /// The tenant of bytes with this name, which is created if need be. Finding one takes no lock,
@@ -38,7 +39,7 @@ impl Cache {
     ///
     /// If the tenant holds objects, or there are too many tenants to create another.
     pub fn tenant(&self, name: &str) -> Result<Tenant, Error> {
-        self.tenant_or::<Bytes>(name, || TenantConfig::with(self.0.core.defaults.clone()))
+        self.on_demand::<Bytes>(name, || Ok(Arc::clone(&self.0.core.defaults)))
     }
 
     /// Like [`tenant`](Self::tenant), for any storage: `config` is called only to create the tenant.
@@ -57,9 +58,18 @@ impl Cache {
         name: &str,
         config: impl FnOnce() -> TenantConfig<S>,
     ) -> Result<Tenant<S>, Error> {
+        self.on_demand(name, || config().checked())
+    }
+
+    #[inline]
+    fn on_demand<S: Storage>(
+        &self,
+        name: &str,
+        settings: impl FnOnce() -> Result<Arc<Settings>, Error>,
+    ) -> Result<Tenant<S>, Error> {
         let store = match self.0.core.find(name) {
             Some(store) => store,
-            None => self.0.core.find_or_create::<S>(name, config().settings, Origin::OnDemand)?,
+            None => self.0.core.find_or_create::<S>(name, &settings()?, Origin::OnDemand)?,
         };
         Tenant::open(store, Arc::clone(&self.0))
     }
@@ -72,9 +82,10 @@ impl Cache {
     /// If the settings contradict each other, reservations would exceed the budget, the tenant has
     /// another storage, or there are too many tenants. Nothing is changed then.
     pub fn tenant_with<S: Storage>(&self, name: &str, config: TenantConfig<S>) -> Result<Tenant<S>, Error> {
-        let store = self.0.core.find_or_create::<S>(name, config.settings.clone(), Origin::Configured)?;
+        let settings = config.checked()?;
+        let store = self.0.core.find_or_create::<S>(name, &settings, Origin::Configured)?;
         let tenant = Tenant::open(Arc::clone(&store), Arc::clone(&self.0))?;
-        store.configure(config.settings)?;
+        store.configure(&settings)?;
         Ok(tenant)
     }
 
@@ -150,7 +161,8 @@ impl fmt::Debug for Cache {
 #[must_use]
 pub struct CacheBuilder {
     budget: Budget,
-    defaults: Settings,
+    defaults: TenantConfig,
+    clock: Option<ManualClock>,
     seed: Option<u64>,
 }
 
@@ -165,7 +177,13 @@ impl CacheBuilder {
     /// # Ok::<(), floodwall::Error>(())
     /// ```
     pub fn tenant_defaults(mut self, config: TenantConfig) -> Self {
-        self.defaults = config.settings;
+        self.defaults = config;
+        self
+    }
+
+    /// Measures TTLs by `clock`, in place of the system's. It is for tests.
+    pub fn clock(mut self, clock: ManualClock) -> Self {
+        self.clock = Some(clock);
         self
     }
 
@@ -182,8 +200,9 @@ impl CacheBuilder {
     ///
     /// As for [`Cache::new`], or if the tenants' default settings contradict each other.
     pub fn build(self) -> Result<Cache, Error> {
-        self.defaults.check()?;
-        Ok(Cache(Owner::of_cache(Core::new(self.budget.bytes()?, self.defaults, self.seed)?)))
+        let options =
+            Options { defaults: self.defaults.checked()?, clock: Clock(self.clock), seed: self.seed };
+        Ok(Cache(Owner::of_cache(Core::new(self.budget.bytes()?, options)?)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use bytesize::ByteSize;
 
-use crate::limits::{MAX_BUDGET, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, MIN_LIMIT};
+use crate::limits::{MAX_BUDGET, MAX_KEY_LEN, MAX_NAME_LEN, MAX_TAGS, MAX_VALUE_LEN, MIN_LIMIT};
 
 /// Why a cache or a tenant could not be set up, or an entry could not be stored.
 ///
@@ -18,8 +18,8 @@ pub enum Error {
     BudgetTooSmall { budget: usize, minimum: usize },
     /// The `budget` is above [`MAX_BUDGET`].
     BudgetTooLarge { budget: usize },
-    /// A `share` of memory is not above 0 and at most 1.
-    InvalidShare { share: f64 },
+    /// A `setting` has a `value` that is not from `least` to `most`.
+    OutOfRange { setting: &'static str, value: f64, least: f64, most: f64 },
     /// A budget was given as a share, and the system does not say how much memory there is.
     UnknownMemory,
     /// The operating system refused the address space needed for `bytes`.
@@ -39,8 +39,8 @@ pub enum Error {
     Overbooked { wanted: usize, reserved: usize, budget: usize },
     /// A tenant's `limit` is below [`MIN_LIMIT`], or below what it has `reserved`.
     LimitTooSmall { limit: usize, reserved: usize },
-    /// A tenant's weight is zero.
-    ZeroWeight,
+    /// An entry has a `count` of tags above [`MAX_TAGS`].
+    TooManyTags { count: usize },
     /// The cache has `count` tenants, and no room for more. See [`MAX_TENANTS`](crate::limits::MAX_TENANTS).
     TooManyTenants { count: usize, budget: usize },
     /// The name's `len` is above [`MAX_NAME_LEN`].
@@ -49,6 +49,20 @@ pub enum Error {
     WrongStorage { holds: &'static str, asked: &'static str },
     /// The tenant has been removed from its cache.
     TenantRemoved,
+}
+
+impl Error {
+    pub(crate) fn check_range(
+        setting: &'static str,
+        value: f64,
+        range: std::ops::RangeInclusive<f64>,
+    ) -> Result<(), Self> {
+        if range.contains(&value) {
+            Ok(())
+        } else {
+            Err(Self::OutOfRange { setting, value, least: *range.start(), most: *range.end() })
+        }
+    }
 }
 
 /// A size, both exact and readable.
@@ -78,8 +92,8 @@ impl fmt::Display for Error {
             Self::BudgetTooLarge { budget } => {
                 write!(f, "a budget of {} is above the limit of {}", Size(budget), Size(MAX_BUDGET))
             }
-            Self::InvalidShare { share } => {
-                write!(f, "a share of memory must be above 0 and at most 1, not {share}")
+            Self::OutOfRange { setting, value, least, most } => {
+                write!(f, "{setting} must be from {least} to {most}, not {value}")
             }
             Self::UnknownMemory => {
                 f.write_str("the system does not report its memory: give the budget in bytes")
@@ -126,7 +140,7 @@ impl fmt::Display for Error {
                 Size(MIN_LIMIT),
                 Size(reserved)
             ),
-            Self::ZeroWeight => f.write_str("a tenant's weight must be at least 1, not 0"),
+            Self::TooManyTags { count } => write!(f, "an entry may have {MAX_TAGS} tags, not {count}"),
             Self::TooManyTenants { count, budget } => write!(
                 f,
                 "the cache has {count} tenants, which is the most for a budget of {} and its reservations: remove \

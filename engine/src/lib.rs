@@ -19,8 +19,10 @@
 
 mod budget;
 mod cache;
+mod clock;
 mod config;
 mod error;
+mod load;
 #[allow(unsafe_code, missing_debug_implementations, reason = "its `pub` types are sealed")]
 mod raw;
 mod runtime;
@@ -29,20 +31,38 @@ mod storage;
 mod store;
 mod sync;
 mod tenant;
+mod writer;
 
 pub use budget::Budget;
 pub use cache::{Cache, CacheBuilder};
+pub use clock::ManualClock;
 pub use config::TenantConfig;
 pub use error::Error;
-pub use raw::guard::{Owned, Ref};
-pub use stats::{CacheStats, MemoryStats, TenantStats};
-pub use storage::{Boxed, Bytes, Entry, Key, Storage};
-pub use tenant::{Objects, Tenant, WeakTenant};
+pub use load::{AnyError, BoxError, Entry, Guard, LoadError, Refresh, WarmProgress, Warming};
+pub use raw::guard::{EntryRef, Lent, Owned, Ref};
+pub use raw::notice::Cause;
+pub use stats::{CacheStats, LoadStats, MemoryStats, TenantStats};
+pub use storage::{Boxed, Bytes, Key, Storable, Storage, ToKey};
+pub use store::{FilterBuilder, FilterConfig};
+pub use tenant::{Iter, Objects, Tenant, Update, WeakTenant};
+pub use writer::EntryOptions;
 
 /// The most and the least that a cache accepts. Past these, a call returns an [`Error`].
 pub mod limits {
-    pub use crate::raw::item::{MAX_KEY_LEN, MAX_VALUE_LEN};
+    use std::time::Duration;
 
+    /// The longest key, in bytes.
+    pub const MAX_KEY_LEN: usize = 64 << 10;
+    /// The longest value, in bytes.
+    pub const MAX_VALUE_LEN: usize = 4 << 30;
+    /// The most tags on one entry.
+    pub const MAX_TAGS: usize = 24;
+    /// The longest that a value may be served past its TTL.
+    pub const MAX_STALE: Duration = Duration::from_secs(45 * 86_400);
+    /// The most keys that an existence filter may be planned for. It can grow past them.
+    pub const MAX_FILTER_KEYS: usize = 1 << 31;
+    /// The most keys that a pre-warm loads at once.
+    pub const MAX_WARM_CONCURRENCY: usize = 4096;
     /// The smallest budget, apart from zero.
     pub const MIN_BUDGET: usize = 256 << 10;
     /// The largest budget.
@@ -55,5 +75,5 @@ pub mod limits {
     /// The longest name of a tenant, in bytes.
     pub const MAX_NAME_LEN: usize = 1024;
     /// The longest that a call waits for another, unless it is set otherwise.
-    pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+    pub const TIMEOUT: Duration = Duration::from_secs(30);
 }

@@ -1,5 +1,7 @@
 //! What a cache reports about itself.
 
+use std::time::Duration;
+
 /// A cache's statistics. Under traffic, the figures are from slightly different moments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -20,8 +22,33 @@ pub struct CacheStats {
     pub misses: u64,
     /// Entries that were removed to make room.
     pub evictions: u64,
+    /// The loads of all tenants.
+    pub loads: LoadStats,
     /// The bytes that compaction has copied.
     pub compacted_bytes: u64,
+}
+
+impl CacheStats {
+    /// Adds a tenant's counts.
+    pub(crate) fn add(&mut self, tenant: &TenantStats) {
+        self.entries += tenant.entries;
+        self.hits += tenant.hits;
+        self.misses += tenant.misses;
+        self.evictions += tenant.evictions;
+
+        let (sum, loads) = (&mut self.loads, &tenant.loads);
+        sum.started += loads.started;
+        sum.failed += loads.failed;
+        sum.time += loads.time;
+        sum.refreshes += loads.refreshes;
+        sum.joined += loads.joined;
+        sum.served_stale += loads.served_stale;
+        sum.known_absent += loads.known_absent;
+        sum.filtered += loads.filtered;
+        sum.invalid_keys += loads.invalid_keys;
+        sum.refused_busy += loads.refused_busy;
+        sum.timed_out += loads.timed_out;
+    }
 }
 
 /// Where a cache's memory goes, in bytes.
@@ -61,8 +88,10 @@ impl MemoryStats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TenantStats {
-    /// The number of entries.
+    /// The number of entries, including expired or invalidated ones that have not been freed yet.
     pub entries: usize,
+    /// The number of keys that are remembered as absent.
+    pub absences: usize,
     /// What the tenant is charged: its entries, its index and its own record.
     pub bytes: usize,
     /// Reads that found their key.
@@ -76,4 +105,34 @@ pub struct TenantStats {
     pub avoidable_misses: u64,
     /// About how much more memory would have turned `avoidable_misses` into hits.
     pub avoidable_with_bytes: usize,
+    /// Its loads, and those that it was spared.
+    pub loads: LoadStats,
+}
+
+/// What reached the origin, and what each defence kept from it. Each key of a bulk load counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadStats {
+    /// Loads that reached a loader.
+    pub started: u64,
+    /// Those that returned an error.
+    pub failed: u64,
+    /// The time that the finished ones took in all, by the cache's clock.
+    pub time: Duration,
+    /// Those that replaced a value which others were served meanwhile.
+    pub refreshes: u64,
+    /// Callers that waited for another's load, and made none of their own.
+    pub joined: u64,
+    /// Callers that were served a value past its TTL.
+    pub served_stale: u64,
+    /// Callers that were answered by a remembered absence.
+    pub known_absent: u64,
+    /// Callers that were answered by the existence filter.
+    pub filtered: u64,
+    /// Callers whose key the validator refused.
+    pub invalid_keys: u64,
+    /// Loads that got no turn under the limit on concurrent loads.
+    pub refused_busy: u64,
+    /// Callers that gave up waiting for another's load.
+    pub timed_out: u64,
 }

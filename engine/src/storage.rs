@@ -1,26 +1,52 @@
 //! What a tenant's entries are, and the keys and values that go with each kind.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
 use equivalent::Equivalent;
 
-use crate::raw::draft::{BytesDraft, Draft, ObjectDraft};
+use crate::raw::draft::ObjectDraft;
 use crate::raw::probe::{BytesProbe, Flat, Layout, ObjectProbe, Pair, Probe};
-use crate::store::Store;
-use crate::{Error, Ref};
+use crate::writer::{Writer, Written};
+use crate::{EntryRef, Ref};
 
-/// How a tenant stores its entries: as [`Bytes`] or [`Boxed`] objects. It cannot be implemented
+/// What storage `S` holds in its items.
+pub(crate) type RawKey<S> = <<S as Storage>::Layout as Layout>::Key;
+pub(crate) type RawValue<S> = <<S as Storage>::Layout as Layout>::Value;
+
+/// How a tenant stores its entries: as [`Bytes`] or as [`Boxed`] objects. It cannot be implemented
 /// outside this crate.
 pub trait Storage: Sized + 'static {
+    /// A key, as the tenant's closures see it.
+    type Key: ?Sized;
+    /// A value, as the tenant's closures see it.
+    type Value: ?Sized;
+    /// A key that borrows nothing.
+    type OwnedKey: Borrow<Self::Key> + Key<Self> + Send + Sync + 'static;
     /// What a read returns.
     type Read<'a>;
+    /// What iteration returns.
+    type Entry<'a>;
 
     #[doc(hidden)]
     type Layout: Layout;
 
     #[doc(hidden)]
-    fn read(value: Ref<'_, <Self::Layout as Layout>::Value>) -> Option<Self::Read<'_>>;
+    fn read(value: Ref<'_, RawValue<Self>>) -> Option<Self::Read<'_>>;
+
+    #[doc(hidden)]
+    fn entry(entry: EntryRef<'_, RawKey<Self>, RawValue<Self>>) -> Option<Self::Entry<'_>>;
+
+    #[doc(hidden)]
+    fn view<T>(
+        key: &RawKey<Self>,
+        value: &RawValue<Self>,
+        f: impl FnOnce(&Self::Key, &Self::Value) -> T,
+    ) -> Option<T>;
+
+    #[doc(hidden)]
+    fn write_absence<'a>(key: Self::OwnedKey, writer: Writer<'a, '_, Self>) -> Written<'a, Self>;
 }
 
 /// A type by which entries of storage `S` can be looked up: anything that is `AsRef<[u8]>` for
@@ -30,19 +56,20 @@ pub trait Key<S: Storage> {
     fn probe(&self) -> impl Probe<Layout = S::Layout>;
 }
 
-/// A key and a value that storage `S` can store: any two `AsRef<[u8]>` for bytes, and a `K` and a
-/// `V` for objects.
-pub trait Entry<S: Storage>: Sized {
+/// A [`Key`] from which an entry can be made. For objects, that takes `ToOwned`.
+pub trait ToKey<S: Storage>: Key<S> {
     #[doc(hidden)]
-    fn write(self, writer: impl Writer<S::Layout>) -> Result<(), Error>;
+    fn to_key(&self) -> S::OwnedKey;
+
+    #[doc(hidden)]
+    fn is_key(&self, key: &S::OwnedKey) -> bool;
 }
 
-/// What is done with an entry once it is a draft.
-pub trait Writer<L> {
-    fn store(&self) -> &Store;
-    fn write(self, draft: impl Draft<Layout = L>) -> Result<(), Error>;
-    /// The entry cannot be stored at all.
-    fn refuse(self, key: impl Probe<Layout = L>);
+/// A key and a value that storage `S` can store: any two `AsRef<[u8]>` for bytes, and a `K` and a
+/// `V` for objects.
+pub trait Storable<S: Storage> {
+    #[doc(hidden)]
+    fn write<'a>(self, writer: Writer<'a, '_, S>) -> Written<'a, S>;
 }
 
 /// Storage for keys and values that are bytes. They are copied into the cache's own memory, where
@@ -51,12 +78,28 @@ pub trait Writer<L> {
 pub enum Bytes {}
 
 impl Storage for Bytes {
+    type Key = [u8];
+    type Value = [u8];
+    type OwnedKey = Vec<u8>;
     type Read<'a> = Ref<'a>;
+    type Entry<'a> = EntryRef<'a>;
     type Layout = Flat;
 
     #[inline(always)]
     fn read(value: Ref<'_>) -> Option<Ref<'_>> {
         Some(value)
+    }
+
+    fn entry(entry: EntryRef<'_>) -> Option<EntryRef<'_>> {
+        Some(entry)
+    }
+
+    fn view<T>(key: &[u8], value: &[u8], f: impl FnOnce(&[u8], &[u8]) -> T) -> Option<T> {
+        Some(f(key, value))
+    }
+
+    fn write_absence<'a>(key: Vec<u8>, writer: Writer<'a, '_, Self>) -> Written<'a, Self> {
+        writer.write_bytes(&key, &[], None)
     }
 }
 
@@ -67,17 +110,21 @@ impl<Q: AsRef<[u8]> + ?Sized> Key<Bytes> for Q {
     }
 }
 
-impl<K: AsRef<[u8]>, V: AsRef<[u8]>> Entry<Bytes> for (K, V) {
+impl<Q: AsRef<[u8]> + ?Sized> ToKey<Bytes> for Q {
+    fn to_key(&self) -> Vec<u8> {
+        self.as_ref().to_vec()
+    }
+
+    fn is_key(&self, key: &Vec<u8>) -> bool {
+        self.as_ref() == key
+    }
+}
+
+impl<K: AsRef<[u8]>, V: AsRef<[u8]>> Storable<Bytes> for (K, V) {
     #[inline(always)]
-    fn write(self, writer: impl Writer<Flat>) -> Result<(), Error> {
-        let key = self.0.as_ref();
-        match BytesDraft::new(key, self.1.as_ref()) {
-            Ok(draft) => writer.write(draft),
-            Err(error) => {
-                writer.refuse(BytesProbe(key));
-                Err(error)
-            }
-        }
+    fn write<'a>(self, writer: Writer<'a, '_, Bytes>) -> Written<'a, Bytes> {
+        let (key, value) = (self.0.as_ref(), self.1.as_ref());
+        writer.write_bytes(key, value, Some((key, value)))
     }
 }
 
@@ -86,16 +133,43 @@ impl<K: AsRef<[u8]>, V: AsRef<[u8]>> Entry<Bytes> for (K, V) {
 #[derive(Debug)]
 pub struct Boxed<K, V>(PhantomData<Pair<K, V>>);
 
-/// The heap bytes that an entry owns.
-pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
+impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Boxed<K, V> {
+    #[inline(always)]
+    fn write<'a>(key: K, value: Option<V>, writer: Writer<'a, '_, Self>) -> Written<'a, Self> {
+        let mut extras = None;
+        match writer.describe(value.as_ref().map(|value| (&key, value)), &mut extras) {
+            Ok(heap_bytes) => {
+                let draft = ObjectDraft::new(key, value, extras.as_ref(), heap_bytes, writer.hasher());
+                writer.write(draft)
+            }
+            Err(error) => writer.refuse(&ObjectProbe(&key, PhantomData), error),
+        }
+    }
+}
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Storage for Boxed<K, V> {
+    type Key = K;
+    type Value = V;
+    type OwnedKey = K;
     type Read<'a> = Ref<'a, V>;
+    type Entry<'a> = EntryRef<'a, K, V>;
     type Layout = Pair<K, V>;
 
     #[inline(always)]
     fn read(value: Ref<'_, V>) -> Option<Ref<'_, V>> {
         Some(value)
+    }
+
+    fn entry(entry: EntryRef<'_, K, V>) -> Option<EntryRef<'_, K, V>> {
+        Some(entry)
+    }
+
+    fn view<T>(key: &K, value: &V, f: impl FnOnce(&K, &V) -> T) -> Option<T> {
+        Some(f(key, value))
+    }
+
+    fn write_absence<'a>(key: K, writer: Writer<'a, '_, Self>) -> Written<'a, Self> {
+        Self::write(key, None, writer)
     }
 }
 
@@ -111,12 +185,24 @@ where
     }
 }
 
-impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Entry<Boxed<K, V>> for (K, V) {
+impl<Q, K, V> ToKey<Boxed<K, V>> for Q
+where
+    Q: Hash + Equivalent<K> + ToOwned<Owned = K> + ?Sized,
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    fn to_key(&self) -> K {
+        self.to_owned()
+    }
+
+    fn is_key(&self, key: &K) -> bool {
+        self.equivalent(key)
+    }
+}
+
+impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Storable<Boxed<K, V>> for (K, V) {
     #[inline(always)]
-    fn write(self, writer: impl Writer<Pair<K, V>>) -> Result<(), Error> {
-        let ((key, value), store) = (self, writer.store());
-        let heap_bytes = store.with_weigher(|weigh: &Weigher<K, V>| weigh(&key, &value));
-        let draft = ObjectDraft::new(key, value, heap_bytes.unwrap_or(0), &store.index.hasher);
-        writer.write(draft)
+    fn write<'a>(self, writer: Writer<'a, '_, Boxed<K, V>>) -> Written<'a, Boxed<K, V>> {
+        Boxed::write(self.0, Some(self.1), writer)
     }
 }

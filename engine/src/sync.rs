@@ -1,13 +1,21 @@
-//! The standard atomics and locks, or loom's under `--cfg loom`.
+//! The standard atomics and locks, or loom's under `--cfg floodwall_loom`.
 
 pub(crate) use floodwall_allocator::sync::{Mutex, atomic};
-#[cfg(loom)]
-pub(crate) use loom::thread::yield_now;
-#[cfg(not(loom))]
-pub(crate) use std::thread::yield_now;
+#[cfg(not(floodwall_loom))]
+pub(crate) use std::thread;
+
+/// Loom has no timeouts, and a model that needed one would be a deadlock.
+#[cfg(floodwall_loom)]
+pub(crate) mod thread {
+    pub(crate) use loom::thread::{Thread, current, yield_now};
+
+    pub(crate) fn park_timeout(_: std::time::Duration) {
+        loom::thread::park();
+    }
+}
 
 /// Mapped memory, which loom cannot see by itself.
-#[cfg(not(loom))]
+#[cfg(not(floodwall_loom))]
 pub(crate) mod mapped {
     /// Marks a plain read of the item at `address`.
     #[inline(always)]
@@ -19,7 +27,7 @@ pub(crate) mod mapped {
 }
 
 /// Stands a loom atomic beside each word of a table, and a loom cell beside each item.
-#[cfg(loom)]
+#[cfg(floodwall_loom)]
 pub(crate) mod mapped {
     use std::collections::HashMap;
     use std::sync::{Arc, Mutex};
@@ -49,10 +57,10 @@ pub(crate) mod mapped {
 /// Declares a `static` that each of loom's executions gets afresh.
 macro_rules! global {
     ($(#[$doc:meta])* static $name:ident: $type:ty = $init:expr;) => {
-        #[cfg(not(loom))]
+        #[cfg(not(floodwall_loom))]
         $(#[$doc])*
         static $name: $type = $init;
-        #[cfg(loom)]
+        #[cfg(floodwall_loom)]
         loom::lazy_static! { static ref $name: $type = $init; }
     };
 }
@@ -60,9 +68,9 @@ macro_rules! global {
 /// Declares a thread-local with a constant initial value.
 macro_rules! local {
     ($(#[$doc:meta])* static $name:ident: $type:ty = $init:expr;) => {
-        #[cfg(not(loom))]
+        #[cfg(not(floodwall_loom))]
         std::thread_local! { $(#[$doc])* static $name: $type = const { $init }; }
-        #[cfg(loom)]
+        #[cfg(floodwall_loom)]
         loom::thread_local! { static $name: $type = $init; }
     };
 }

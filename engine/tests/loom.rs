@@ -1,17 +1,21 @@
 //! Models of the shipped code, which loom runs under every ordering of its threads.
 //!
 //! ```sh
-//! RUSTFLAGS="--cfg loom" cargo test -p floodwall --test loom --target-dir target/loom
+//! RUSTFLAGS="--cfg floodwall_loom" cargo test -p floodwall --test loom --target-dir target/loom
 //! ```
 //!
-//! Under `--cfg loom` each word of a table is a loom atomic and each item has a loom cell, which is
+//! Under `--cfg floodwall_loom` each word of a table is a loom atomic and each item has a loom cell, which is
 //! written when the item is made or freed and read whenever its header is. So a read of freed or
 //! unfinished memory fails a model even if the bytes look right. Items are reclaimed one at a time,
 //! and shards split at four entries.
-#![cfg(loom)]
+#![cfg(floodwall_loom)]
+
+use std::sync::Arc;
 
 use floodwall::limits::MIN_BUDGET;
 use floodwall::{Cache, Tenant, TenantConfig};
+use loom::sync::atomic::AtomicU8;
+use loom::sync::atomic::Ordering::Relaxed;
 use loom::thread::{self, JoinHandle};
 
 fn spawn<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
@@ -164,4 +168,70 @@ fn an_object_is_dropped_only_after_its_reader_lets_go() {
         objects.insert(1, "newer".to_owned()).unwrap();
         assert!(matches!(reader.join().unwrap(), Some(3 | 5)));
     });
+}
+
+/// Loads key 1 on another thread, counting in `loads` if it reaches the origin, which holds `origin`.
+fn load_elsewhere(tenant: &Tenant, origin: &Arc<AtomicU8>, loads: &Arc<AtomicU8>) -> JoinHandle<u8> {
+    let (tenant, origin, loads) = (tenant.clone(), Arc::clone(origin), Arc::clone(loads));
+    spawn(move || load(&tenant, &origin, &loads))
+}
+
+fn load(tenant: &Tenant, origin: &AtomicU8, loads: &AtomicU8) -> u8 {
+    let ask = || {
+        loads.fetch_add(1, Relaxed);
+        Ok::<_, ()>([origin.load(Relaxed)])
+    };
+    tenant.get_or_load(&[1], ask).unwrap()[0]
+}
+
+/// Makes what the first load does once, so that the models need not explore it.
+fn origin_of(tenant: &Tenant) -> [Arc<AtomicU8>; 2] {
+    tenant.get_or_load(&[0], || Ok::<_, ()>([0])).unwrap();
+    [1, 0].map(|value| Arc::new(AtomicU8::new(value)))
+}
+
+#[test]
+fn two_callers_claim_join_and_publish_with_one_load() {
+    model(|_, tenant| {
+        let [origin, loads] = origin_of(&tenant);
+        let other = load_elsewhere(&tenant, &origin, &loads);
+        assert_eq!((load(&tenant, &origin, &loads), other.join().unwrap(), loads.load(Relaxed)), (1, 1, 1));
+    });
+}
+
+#[test]
+fn a_follower_takes_over_from_a_cancelled_leader() {
+    model(|_, tenant| {
+        let [origin, loads] = origin_of(&tenant);
+        let guard = tenant.entry(&[1]).unwrap();
+        let other = load_elsewhere(&tenant, &origin, &loads);
+        drop(guard);
+        assert_eq!((load(&tenant, &origin, &loads), other.join().unwrap(), loads.load(Relaxed)), (1, 1, 1));
+    });
+}
+
+#[test]
+fn a_write_against_a_load_stays() {
+    model(|_, tenant| {
+        let [origin, loads] = origin_of(&tenant);
+        let other = load_elsewhere(&tenant, &origin, &loads);
+        tenant.insert([1], [2]).unwrap();
+        other.join().unwrap();
+        assert_eq!(tenant.get(&[1]).unwrap()[0], 2);
+    });
+}
+
+#[test]
+fn a_removal_or_a_clear_against_a_load_leaves_nothing_outdated() {
+    fn against(tenant: Tenant, invalidate: fn(&Tenant)) {
+        let [origin, loads] = origin_of(&tenant);
+        let other = load_elsewhere(&tenant, &origin, &loads);
+        origin.store(2, Relaxed);
+        invalidate(&tenant);
+        assert_eq!(load(&tenant, &origin, &loads), 2);
+        other.join().unwrap();
+        assert!(tenant.get(&[1]).is_none_or(|value| value[0] == 2));
+    }
+    model(|_, tenant| against(tenant, |tenant| _ = tenant.remove(&[1])));
+    model(|_, tenant| against(tenant, Tenant::clear));
 }

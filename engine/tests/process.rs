@@ -1,5 +1,5 @@
 //! What the operating system sees. Each test runs alone, in a process of its own.
-#![cfg(all(target_os = "linux", not(loom)))]
+#![cfg(all(target_os = "linux", not(floodwall_loom)))]
 
 use std::process::Command;
 use std::time::{Duration, Instant};

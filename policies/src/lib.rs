@@ -2,15 +2,19 @@
 //! come out: there are no threads, clocks or keys here.
 //!
 //! - [`eviction`] chooses which entries a shard keeps.
+//! - [`expiry`] says when an entry ends, and when to load it again.
 //! - [`sizing`] chooses how large a shard's table is.
 //! - [`Lottery`] chooses which tenant gives up memory.
 #![forbid(unsafe_code)]
 
 pub mod eviction;
+pub mod expiry;
 mod lottery;
 pub mod sizing;
+mod word;
 
 pub use lottery::Lottery;
+pub use word::Word;
 
 /// Maps `bits` evenly onto `0..n`.
 #[inline]

@@ -12,7 +12,7 @@ pub const SLOTS: usize = 7;
 /// A shard splits at this many entries, which bounds the time that a rebuild takes.
 const SHARD_ENTRIES: usize = 8192;
 /// It splits at this many while its tenant has fewer shards than writers can use.
-const SPREAD_ENTRIES: usize = if cfg!(loom) { 4 } else { 512 };
+const SPREAD_ENTRIES: usize = if cfg!(floodwall_loom) { 4 } else { 512 };
 
 /// What a shard holds.
 #[derive(Clone, Copy, Debug)]

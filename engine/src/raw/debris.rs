@@ -1,13 +1,17 @@
 //! The tables that `clear` leaves behind, with their items still in them.
 
+use std::sync::Arc;
+
 use floodwall_policies::eviction::State;
 
 use super::directory::Prefix;
+use super::index::Index;
 use super::item::Item;
 use super::lane::Lane;
 use super::memory::Memory;
+use super::notice::{Cause, Listener, Notice};
 use super::prefetch;
-use super::table::Table;
+use super::table::{SlotRef, Table};
 
 /// The buckets that one step empties.
 const STEP: usize = 16;
@@ -18,6 +22,8 @@ pub(crate) struct Debris {
     table: Table,
     owner: u32,
     prefix: Prefix,
+    /// The listener to tell, and the memory that it may have to keep.
+    listener: Option<(Listener, Arc<Memory>)>,
     /// The buckets whose items have not been retired.
     left: usize,
 }
@@ -26,8 +32,22 @@ impl Debris {
     /// # Safety
     ///
     /// The table must have left its index, whose version must have risen since.
-    pub(super) unsafe fn new(table: Table, owner: u32, prefix: Prefix) -> Self {
-        Self { table, owner, prefix, left: table.buckets() }
+    pub(super) unsafe fn new(table: Table, index: &Index, prefix: Prefix) -> Self {
+        let listener = index.listener().map(|listener| (listener, Arc::clone(&index.memory)));
+        Self { table, owner: index.owner, prefix, listener, left: table.buckets() }
+    }
+
+    /// Retires the item in `slot`, which is one of this table's.
+    fn retire(&self, slot: SlotRef, lane: &mut Lane<'_>) {
+        let address = slot.load().address();
+        slot.store(0, State::default());
+        // SAFETY: the item was unlinked with its table, and will not be seen there again.
+        unsafe {
+            if let Some((listener, memory)) = &self.listener {
+                lane.post(Notice::new(listener, Item::at(address), Cause::Cleared, memory));
+            }
+            lane.retire(address);
+        }
     }
 }
 
@@ -36,14 +56,12 @@ impl Lane<'_> {
     pub(crate) fn retire_from_debris(&mut self, item: Item<'_>, hash: u64) {
         let memory = self.memory;
         let all = memory.debris.lock();
-        for debris in
-            all.iter().filter(|debris| debris.owner as usize == item.owner() && debris.prefix.contains(hash))
+        for debris in all
+            .iter()
+            .filter(|debris| debris.owner as usize == item.header().owner() && debris.prefix.contains(hash))
         {
             if let Some(slot) = debris.table.slot_of(item.address(), hash) {
-                slot.store(0, State::default());
-                // SAFETY: the item was unlinked with its table, and will not be seen there again.
-                unsafe { self.retire(item.address()) };
-                return;
+                return debris.retire(slot, self);
             }
         }
     }
@@ -62,6 +80,7 @@ impl Memory {
 
     /// Retires some items of the debris, and returns whether there was any. The caller holds no lock.
     pub(crate) fn clear_debris(&self) -> bool {
+        let _spent; // It may hold the last reference to a listener, so it outlives the locks.
         let mut lane = self.background_lane();
         lane.run_destructors_on_release();
         let mut all = self.debris.lock();
@@ -71,14 +90,9 @@ impl Memory {
         debris.left = buckets.start;
         let occupied = table.slots_in(buckets).filter(|slot| slot.load().address() != 0);
         occupied.clone().for_each(|slot| prefetch(slot.load().address()));
-        for slot in occupied {
-            let address = slot.load().address();
-            slot.store(0, State::default());
-            // SAFETY: the item was unlinked with its table, and will not be seen there again.
-            unsafe { lane.retire(address) };
-        }
+        occupied.for_each(|slot| debris.retire(slot, &mut lane));
         if debris.left == 0 {
-            all.pop();
+            _spent = all.pop();
             if all.is_empty() {
                 all.shrink_to(4);
             }

@@ -6,11 +6,15 @@ use std::mem::ManuallyDrop;
 
 use floodwall_allocator::{Class, Geometry};
 
-use super::item::{self, Counted, Footprint, Header, Home, Item, MAX_KEY_LEN, MAX_VALUE_LEN};
+use super::counted::{Counted, Kept};
+use super::guard::{Lent, Owned, Ref};
+use super::header::{Extras, Form};
+use super::item::{self, Footprint, Item};
 use super::lane::{Lane, assert_addressable};
 use super::memory::{Memory, Shortfall};
-use super::probe::{BytesProbe, Flat, Hasher, Pair, Probe};
+use super::probe::{BytesProbe, Flat, Hasher, Layout, Pair, Probe};
 use crate::Error;
+use crate::limits::{MAX_KEY_LEN, MAX_VALUE_LEN};
 
 /// The memory that a draft asks for.
 #[derive(Clone, Copy)]
@@ -21,35 +25,57 @@ pub enum Shape {
     Boxed(usize),
 }
 
+type Value<D> = <<D as Probe>::Layout as Layout>::Value;
+
 /// A key and a value that can become an item.
 ///
 /// # Safety
 ///
-/// The item must have the probe's layout, and the footprint and home that `plan` gives. If it is
+/// The item must have the probe's layout, and the footprint and shape that `plan` gives. If it is
 /// boxed, forgetting the draft must leave one holder's share of it.
 pub unsafe trait Draft: Probe {
+    /// What a load needs to return the value after the draft is spent.
+    type Receipt;
+
     /// What the item will take, and where.
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape);
 
-    /// The key and the value to copy, unless the item is boxed.
-    fn bytes(&self) -> (&[u8], &[u8]) {
-        (&[], &[])
+    /// What to copy, unless the item is boxed.
+    fn bytes(&self) -> Option<&BytesDraft<'_>> {
+        None
     }
+
+    fn is_absence(&self) -> bool;
+
+    fn receipt(&self) -> Self::Receipt;
+
+    /// The value, unless the draft was an absence. Bytes are copied unless `find` has them.
+    fn redeem<'a>(
+        receipt: Self::Receipt,
+        find: impl Finder<'a, Self::Layout>,
+    ) -> Option<Ref<'a, Value<Self>>>;
+}
+
+/// A way to look a key up.
+pub trait Finder<'a, L: Layout> {
+    fn find(self, key: &impl Probe<Layout = L>) -> Option<Ref<'a, L::Value>>;
 }
 
 /// A key and a value of bytes, within their limits.
+#[derive(Clone, Copy)]
 pub struct BytesDraft<'a> {
     key: &'a [u8],
     value: &'a [u8],
+    form: Form<'a>,
 }
 
 impl<'a> BytesDraft<'a> {
-    #[inline]
-    pub(crate) fn new(key: &'a [u8], value: &'a [u8]) -> Result<Self, Error> {
+    #[inline(always)]
+    pub(crate) fn new(key: &'a [u8], value: &'a [u8], extras: Option<&'a Extras>) -> Result<Self, Error> {
         match (key.len(), value.len()) {
             (len, _) if len > MAX_KEY_LEN => Err(Error::KeyTooLong { len }),
             (_, len) if len > MAX_VALUE_LEN => Err(Error::ValueTooLong { len }),
-            _ => Ok(Self { key, value }),
+            _ => Ok(Self { key, value, form: Extras::form(extras) }),
         }
     }
 }
@@ -63,23 +89,39 @@ impl Probe for BytesDraft<'_> {
     }
 
     #[inline(always)]
-    unsafe fn matches(&self, item: Item<'_>, hash: u64) -> bool {
-        // SAFETY: both probes have the same layout.
-        unsafe { BytesProbe(self.key).matches(item, hash) }
+    fn is(&self, key: &[u8]) -> bool {
+        BytesProbe(self.key).is(key)
     }
 }
 
-// SAFETY: `Pending` writes these slices with `write_bytes`, in the home that is planned here.
+// SAFETY: `Pending` writes these bytes, in the shape that is planned here.
 unsafe impl Draft for BytesDraft<'_> {
+    type Receipt = Self;
+
     #[inline(always)]
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape) {
-        let (footprint, class) = Footprint::of_bytes(self.key.len() + self.value.len(), geometry);
+        let (footprint, class) =
+            Footprint::of_bytes(self.form.header(), self.key.len() + self.value.len(), geometry);
         (footprint, class.map_or(Shape::Run, Shape::Chunk))
     }
 
     #[inline(always)]
-    fn bytes(&self) -> (&[u8], &[u8]) {
-        (self.key, self.value)
+    fn bytes(&self) -> Option<&BytesDraft<'_>> {
+        Some(self)
+    }
+
+    #[inline(always)]
+    fn is_absence(&self) -> bool {
+        self.form.header().is_absent()
+    }
+
+    fn receipt(&self) -> Self {
+        *self
+    }
+
+    fn redeem<'a>(receipt: Self, find: impl Finder<'a, Flat>) -> Option<Ref<'a>> {
+        (!receipt.is_absence())
+            .then(|| find.find(&receipt).unwrap_or_else(|| Lent::copy(receipt.value).into()))
     }
 }
 
@@ -87,14 +129,21 @@ unsafe impl Draft for BytesDraft<'_> {
 pub struct ObjectDraft<K, V>(Counted, PhantomData<(K, V)>);
 
 impl<K: Hash + Send + Sync + 'static, V: Send + Sync + 'static> ObjectDraft<K, V> {
-    #[inline]
-    pub(crate) fn new(key: K, value: V, heap_bytes: usize, hasher: &Hasher) -> Self {
+    /// There is a value unless the extras are an absence's.
+    #[inline(always)]
+    pub(crate) fn new(
+        key: K,
+        value: Option<V>,
+        extras: Option<&Extras>,
+        heap_bytes: usize,
+        hasher: &Hasher,
+    ) -> Self {
         let hash = hasher.0.hash_one(&key);
-        Self(Counted::object((key, value), hash, heap_bytes), PhantomData)
+        Self(Counted::object(key, value, Extras::form(extras), hash, heap_bytes), PhantomData)
     }
 }
 
-impl<K: Eq + 'static, V: 'static> Probe for ObjectDraft<K, V> {
+impl<K: Eq + Sync + 'static, V: Sync + 'static> Probe for ObjectDraft<K, V> {
     type Layout = Pair<K, V>;
 
     #[inline(always)]
@@ -103,18 +152,33 @@ impl<K: Eq + 'static, V: 'static> Probe for ObjectDraft<K, V> {
     }
 
     #[inline(always)]
-    unsafe fn matches(&self, item: Item<'_>, hash: u64) -> bool {
-        // SAFETY: the caller says that `item` holds these types, and `new` boxed them in ours.
-        item.stored_hash() == Some(hash)
-            && unsafe { item.object::<K, V>().0 == self.0.item().object::<K, V>().0 }
+    fn is(&self, key: &K) -> bool {
+        // SAFETY: `new` boxed these types.
+        *key == *unsafe { Pair::<K, V>::key(self.0.item()) }
     }
 }
 
-// SAFETY: `new` made the item with `Counted::object::<K, V>`, and we have its only share.
-unsafe impl<K: Eq + 'static, V: 'static> Draft for ObjectDraft<K, V> {
+// SAFETY: `new` made the item with `Counted::object::<K, V>`, and we have a share of it.
+unsafe impl<K: Eq + Sync + 'static, V: Sync + 'static> Draft for ObjectDraft<K, V> {
+    type Receipt = Option<Owned<V>>;
+
     #[inline(always)]
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape) {
         (self.0.item().footprint(geometry), Shape::Boxed(self.0.item().address()))
+    }
+
+    #[inline(always)]
+    fn is_absence(&self) -> bool {
+        self.0.item().header().is_absent()
+    }
+
+    fn receipt(&self) -> Option<Owned<V>> {
+        // SAFETY: `new` boxed these types.
+        unsafe { Owned::of::<Pair<K, V>>(Kept::boxed(Counted::of(self.0.item()))) }
+    }
+
+    fn redeem<'a>(receipt: Option<Owned<V>>, _: impl Finder<'a, Pair<K, V>>) -> Option<Ref<'a, V>> {
+        receipt.map(Ref::from)
     }
 }
 
@@ -142,7 +206,6 @@ impl<'m, D: Draft> Pending<'m, D> {
     #[inline(always)]
     pub(crate) fn new(memory: &'m Memory, draft: D, hash: u64, owner: usize) -> Self {
         let (footprint, shape) = draft.plan(memory.items.geometry());
-        debug_assert!(owner <= Header::MAX_OWNER || matches!(shape, Shape::Boxed(_)));
         Self { memory, draft: ManuallyDrop::new(draft), stage: Stage::Drafted, shape, owner, hash, footprint }
     }
 
@@ -150,6 +213,14 @@ impl<'m, D: Draft> Pending<'m, D> {
     pub(crate) fn probe(&self) -> &D {
         assert!(self.stage != Stage::Published);
         &self.draft
+    }
+
+    /// The item, which must have been placed.
+    #[inline(always)]
+    pub(crate) fn item(&self) -> Item<'_> {
+        let Stage::Placed(address) = self.stage else { unreachable!("the item is not placed") };
+        // SAFETY: it stays ours until `&mut self` publishes it or takes it back.
+        unsafe { Item::at(address) }
     }
 
     /// Takes a lane, and gives the item memory unless it has some. What `saved` holds was charged
@@ -160,13 +231,22 @@ impl<'m, D: Draft> Pending<'m, D> {
             self.place_in_run(saved)?; // A long copy must not hold up others who want the lane.
         }
         let mut lane = self.memory.lane();
-        match (self.stage, self.shape) {
-            (Stage::Drafted, Shape::Chunk(class)) => {
-                let chunk = lane.allocate(class)?;
-                // SAFETY: the chunk is ours, and of the class that was planned.
-                unsafe { self.write(chunk, Home::Slab) };
+        match (self.stage, self.shape, self.draft.bytes()) {
+            (Stage::Drafted, Shape::Chunk(class), Some(&BytesDraft { key, value, form })) => {
+                let chunk = assert_addressable(lane.allocate(class)?);
+                // SAFETY: the chunk is ours, and of the class that was planned for these bytes.
+                unsafe {
+                    item::write_bytes(
+                        chunk,
+                        form.header().small(self.owner, key.len(), value.len()),
+                        form,
+                        key,
+                        value,
+                    )
+                };
+                self.stage = Stage::Placed(chunk);
             }
-            (Stage::Drafted, Shape::Boxed(address)) => {
+            (Stage::Drafted, Shape::Boxed(address), None) => {
                 assert_addressable(address);
                 lane.charge(self.footprint.charge, saved)?;
                 self.stage = Stage::Placed(address);
@@ -177,24 +257,17 @@ impl<'m, D: Draft> Pending<'m, D> {
     }
 
     fn place_in_run(&mut self, saved: &mut usize) -> Result<(), Shortfall> {
-        let bytes = self.footprint.charge;
+        let (bytes, &BytesDraft { key, value, form }) =
+            (self.footprint.charge, self.draft.bytes().expect("runs hold bytes"));
         let run = self.memory.items.allocate_run(bytes, saved);
         let run = run.map_err(|error| Shortfall::from(error, bytes, Shortfall::Bytes(bytes)))?;
-        // SAFETY: the run is ours, and of the size that was planned.
-        unsafe { self.write(run, Home::Run) };
+        // SAFETY: the run is ours, and of the size that was planned for these bytes.
+        unsafe {
+            let address = assert_addressable(item::write_prefix(run, None, self.hash));
+            item::write_bytes(address, form.header().large(key.len(), value.len()), form, key, value);
+            self.stage = Stage::Placed(address);
+        }
         Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// As for [`item::write_bytes`].
-    #[inline(always)]
-    unsafe fn write(&mut self, base: usize, home: Home) {
-        let (key, value) = self.draft.bytes();
-        // SAFETY: the caller's promise, and `BytesDraft` checked the lengths.
-        self.stage = Stage::Placed(unsafe {
-            item::write_bytes(assert_addressable(base), home, self.owner, self.hash, key, value)
-        });
     }
 
     /// Gives back a chunk before a wait, since compaction could not move it meanwhile.
@@ -216,9 +289,7 @@ impl<'m, D: Draft> Pending<'m, D> {
     /// Hands the placed item over to an index.
     #[inline(always)]
     pub(super) fn publish(&mut self) -> usize {
-        let Stage::Placed(address) = self.stage else {
-            unreachable!("an item is placed before it is published")
-        };
+        let address = self.item().address();
         self.stage = Stage::Published;
         address
     }

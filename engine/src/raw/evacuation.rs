@@ -5,8 +5,6 @@
 //! for its owner and its key even if it is freed meanwhile. Whether it is still in use is settled
 //! under that owner's lock, by looking for its address in the table.
 
-use std::ptr;
-
 use floodwall_allocator::{Goal, Heap};
 
 use super::item::Item;
@@ -14,7 +12,6 @@ use super::memory::Memory;
 use super::prefetch;
 use super::shard::Locked;
 use super::table::Table;
-use crate::sync::mapped;
 
 /// One of a cache's two heaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +86,7 @@ impl Evacuation {
         // SAFETY: see the module's comment. The borrow of `self` keeps the evacuation from ending.
         let read = move |address| unsafe {
             match contents {
-                Contents::Items => (Item::at(address).owner(), Occupant::Item(Item::at(address))),
+                Contents::Items => (Item::at(address).header().owner(), Occupant::Item(Item::at(address))),
                 Contents::Tables => {
                     let owner = Table::owner(address + size);
                     (owner as u32 as usize, Occupant::Table { address, hash: owner >> 32 << 32 })
@@ -113,14 +110,12 @@ impl Locked<'_, '_> {
     /// Copies a small item, whose key has `hash`, to another chunk.
     pub(crate) fn move_item(&mut self, item: Item<'_>, hash: u64) -> Move {
         let Some(slot) = self.shard.table.slot_of(item.address(), hash) else { return Move::Absent };
-        let class = self.geometry().class(item.len()).expect("only small items move");
+        let class = item.placement(self.geometry()).1.expect("only small items move");
         let Some(chunk) = self.lane.allocate_resident(class) else { return Move::NoRoom };
         // SAFETY: the chunk is ours and of the item's class. The item is linked, so it is valid,
         // until the store unlinks it.
         unsafe {
-            let from = ptr::with_exposed_provenance::<u8>(item.address());
-            ptr::with_exposed_provenance_mut::<u8>(chunk).copy_from_nonoverlapping(from, item.len());
-            mapped::write(chunk);
+            item.copy_to(chunk, item.header());
             slot.store(chunk, slot.load().state());
             self.lane.retire(item.address());
         }

@@ -20,7 +20,7 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicPtr, AtomicUsize, fence};
 use crate::sync::{global, local};
 
-const RECORDS_PER_LINE: usize = if cfg!(loom) { 2 } else { 8 };
+const RECORDS_PER_LINE: usize = if cfg!(floodwall_loom) { 2 } else { 8 };
 
 /// The address of a protected item, or zero.
 type Record = AtomicUsize;
@@ -203,7 +203,7 @@ impl Seat {
 /// Frees its thread's seat when the thread ends.
 struct Tenure(RefCell<Option<Seat>>);
 
-#[cfg(not(loom))] // Its statics may be gone before its threads' locals are.
+#[cfg(not(floodwall_loom))] // Its statics may be gone before its threads' locals are.
 impl Drop for Tenure {
     fn drop(&mut self) {
         RECORD.set(None);

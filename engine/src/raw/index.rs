@@ -11,17 +11,19 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
+use arc_swap::ArcSwapOption;
 use floodwall_policies::eviction::Tick;
 
 use super::directory::{Directory, Prefix};
-use super::guard::Ref;
+use super::guard::Found;
 use super::hazard::Hazard;
 use super::item::Item;
 use super::lane::Lane;
 use super::latch::Latch;
 use super::memory::Memory;
+use super::notice::Listener;
 use super::prefetch_to_write;
 use super::probe::{Hasher, Invariant, Layout, Probe};
 use super::shard::{Locked, SHARD_BYTES, Shard};
@@ -37,11 +39,14 @@ pub(crate) struct Index {
     version: AtomicU64,
     /// The policy's time. It is a hint, and guards nothing.
     now: AtomicU8,
+    /// Whether there is a listener, which spares writes without one from looking.
+    listens: AtomicBool,
     /// The tenant's id, which items and tables carry for compaction.
     pub(crate) owner: u32,
     directory: Directory,
     pub(super) memory: Arc<Memory>,
     layout: TypeId,
+    listener: ArcSwapOption<Listener>,
     /// The shard of the lowest hashes. The others are boxed.
     first: Latch<Shard>,
 }
@@ -55,6 +60,8 @@ impl Index {
             hasher,
             version: AtomicU64::new(0),
             now: AtomicU8::new(0),
+            listens: AtomicBool::new(false),
+            listener: ArcSwapOption::empty(),
             owner,
             directory: Directory::new(),
             memory,
@@ -69,7 +76,7 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn now(&self) -> Tick {
+    pub(crate) fn now(&self) -> Tick {
         Tick(self.now.load(Relaxed))
     }
 
@@ -77,6 +84,33 @@ impl Index {
     pub(crate) fn set_now(&self, now: Tick) {
         if self.now() != now {
             self.now.store(now.0, Relaxed);
+        }
+    }
+
+    /// Sets the listener, which must be of this index's layout. The caller holds no lock.
+    pub(crate) fn set_listener(&self, listener: Option<Listener>) {
+        assert!(listener.as_ref().is_none_or(|listener| listener.layout == self.layout));
+        if self.listens.swap(listener.is_some(), Relaxed) || listener.is_some() {
+            let old = self.listener.swap(listener.map(Arc::new));
+            // Writers that are using the old one let go of it first, so that none drops it under a lock.
+            old.inspect(|_| self.memory.sweep(|_| ()));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn listener(&self) -> Option<Listener> {
+        #[cold]
+        fn load(index: &Index) -> Option<Listener> {
+            index.listener.load().as_deref().cloned()
+        }
+        if self.listens.load(Relaxed) { load(self) } else { None }
+    }
+
+    /// Starts to fetch the item that `hash` most likely leads to. Its bucket should be on its way.
+    #[inline(always)]
+    pub(crate) fn prefetch_item(&self, hash: u64) {
+        if let Glance::Likely(slot) = self.directory.table(hash).glance(hash) {
+            [0, 64].into_iter().for_each(|offset| super::prefetch(slot.load().address() + offset));
         }
     }
 
@@ -97,42 +131,35 @@ impl Index {
             .for_each(|offset| prefetch_to_write(shard.addr() + offset));
     }
 
-    /// Finds and protects an item, and records the hit.
-    ///
-    /// # Safety
-    ///
-    /// The index must hold the probe's layout.
+    /// Finds and protects the item with `hash` that `is_it` accepts. If `HIT`, records that.
     #[inline(always)]
-    unsafe fn find<P: Probe>(&self, probe: &P, hash: u64) -> Option<(Item<'_>, Hazard)> {
+    fn find<const HIT: bool>(
+        &self,
+        hash: u64,
+        is_it: impl Fn(Item<'_>) -> bool + Copy,
+    ) -> Option<(Item<'_>, Hazard)> {
         let version = self.version.load(Acquire); // Pairs with the release in `publish`.
         match self.directory.table(hash).glance(hash) {
-            // SAFETY: the caller's promise.
-            Glance::Likely(slot) => match unsafe { self.examine(slot, version, probe, hash) } {
+            Glance::Likely(slot) => match self.examine::<HIT>(slot, version, is_it) {
                 Some(Ok(found)) => return Some(found),
                 _ => std::hint::cold_path(),
             },
             Glance::Absent if self.is_current(version) => return None,
             _ => {}
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.search(probe, hash) }
+        self.search::<HIT>(hash, is_it)
     }
 
     /// All of `find`, out of line.
-    ///
-    /// # Safety
-    ///
-    /// As for `find`.
     #[inline(never)]
-    unsafe fn search<P: Probe>(&self, probe: &P, hash: u64) -> Option<(Item<'_>, Hazard)> {
+    fn search<const HIT: bool>(
+        &self,
+        hash: u64,
+        is_it: impl Fn(Item<'_>) -> bool + Copy,
+    ) -> Option<(Item<'_>, Hazard)> {
         loop {
             let version = self.version.load(Acquire);
-            // SAFETY: the caller's promise.
-            match self
-                .directory
-                .table(hash)
-                .search(hash, |slot| unsafe { self.examine(slot, version, probe, hash) })
-            {
+            match self.directory.table(hash).search(hash, |slot| self.examine::<HIT>(slot, version, is_it)) {
                 Some(Ok(found)) => return Some(found),
                 None if self.is_current(version) => return None,
                 _ => {}
@@ -140,18 +167,13 @@ impl Index {
         }
     }
 
-    /// Protects the item in `slot` if it has the probe's key, and records the hit.
-    ///
-    /// # Safety
-    ///
-    /// As for `find`. `version` must have been loaded before the directory was.
+    /// Protects the item in `slot` if `is_it`. `version` was loaded before the directory was.
     #[inline(always)]
-    unsafe fn examine<P: Probe>(
+    fn examine<const HIT: bool>(
         &self,
         slot: SlotRef,
         version: u64,
-        probe: &P,
-        hash: u64,
+        is_it: impl Fn(Item<'_>) -> bool,
     ) -> Option<Result<(Item<'_>, Hazard), Outdated>> {
         let entry = slot.load();
         if entry.address() == 0 {
@@ -161,10 +183,12 @@ impl Index {
         if slot.load().address() != entry.address() || !self.is_current(version) {
             return Some(Err(Outdated));
         }
-        // SAFETY: the item was in a true table after the hazard was set, so it is valid while that
-        // lasts, and it has this index's layout.
-        let item = unsafe { Some(Item::at(entry.address())).filter(|&item| probe.matches(item, hash))? };
-        if let Some(state) = entry.state().hit(self.now()) {
+        // SAFETY: the item was in a true table after the hazard was set, so it is valid while that lasts.
+        let item = unsafe { Item::at(entry.address()) };
+        if !is_it(item) {
+            return None;
+        }
+        if let Some(state) = entry.state().hit(self.now()).filter(|_| HIT) {
             slot.offer_state(entry, state);
         }
         Some(Ok((item, hazard)))
@@ -247,20 +271,40 @@ impl Drop for Index {
 pub(crate) struct Typed<L>(Arc<Store>, Invariant<L>);
 
 impl<L: Layout> Typed<L> {
-    /// Gives `store` back if it holds another layout.
-    pub(crate) fn new(store: Arc<Store>) -> Result<Self, Arc<Store>> {
-        if store.index.holds::<L>() { Ok(Self(store, PhantomData)) } else { Err(store) }
+    /// `None` if the store holds another layout.
+    pub(crate) fn new(store: Arc<Store>) -> Option<Self> {
+        store.index.holds::<L>().then(|| Self(store, PhantomData))
     }
 
-    /// Looks a key up, and records a hit in its slot.
+    /// Looks a key up. If `HIT`, the policy counts that as a use.
     #[inline(always)]
-    pub(crate) fn find<P: Probe<Layout = L>>(&self, probe: &P, hash: u64) -> Option<Ref<'_, L::Value>> {
-        let index = &self.0.index;
-        // SAFETY: `new` checked the layout, and `find` returns a hazard that protects the item.
-        unsafe {
-            let (item, hazard) = index.find(probe, hash)?;
-            Some(Ref::new(L::value(item), item, hazard, &index.memory))
-        }
+    pub(crate) fn find<const HIT: bool>(
+        &self,
+        probe: &impl Probe<Layout = L>,
+        hash: u64,
+    ) -> Option<Found<'_, L>> {
+        // SAFETY: `new` checked the layout.
+        self.found(self.0.index.find::<HIT>(
+            hash,
+            #[inline(always)]
+            |item| probe.is(unsafe { L::key(item) }),
+        ))
+    }
+
+    /// An item whose key has `hash`, and is not that of one in `seen`.
+    pub(crate) fn find_by_hash(&self, hash: u64, seen: &[Found<'_, L>]) -> Option<Found<'_, L>> {
+        // SAFETY: `new` checked the layout.
+        let is_new =
+            |item: Item<'_>| seen.iter().all(|seen| !L::same_key(seen.key(), unsafe { L::key(item) }));
+        self.found(
+            self.0.index.find::<false>(hash, |item| self.0.index.hasher.item(item) == hash && is_new(item)),
+        )
+    }
+
+    #[inline(always)]
+    fn found<'a>(&'a self, found: Option<(Item<'a>, Hazard)>) -> Option<Found<'a, L>> {
+        // SAFETY: `new` checked the layout, and `Index::find` returns a hazard that protects the item.
+        found.map(|(item, hazard)| unsafe { Found::new(item, hazard, &self.0.index.memory) })
     }
 }
 

@@ -18,15 +18,17 @@ use std::{mem, ptr};
 use bumpalo::Bump;
 use floodwall_allocator::{Class, Magazine, Shortage};
 
-use super::item::{Counted, Footprint, Home, Item};
+use super::counted::Counted;
+use super::item::{Footprint, Home, Item};
 use super::latch::LatchGuard;
 use super::memory::{Memory, Shortfall};
-use super::table::{Entry, Table};
+use super::notice::Notice;
+use super::table::{Build, Entry, Table};
 use super::{hazard, prefetch_to_write};
 use crate::sync::mapped;
 
 /// The fewest retired items that are worth a scan.
-const BATCH: usize = if cfg!(loom) { 1 } else { 64 };
+const BATCH: usize = if cfg!(floodwall_loom) { 1 } else { 64 };
 
 /// An item that no index leads to any more, though it may still have readers.
 pub(super) struct Unlinked {
@@ -54,8 +56,9 @@ pub(super) struct LaneState {
     quota: usize,
     /// Charged to the budget, for boxes to come.
     allowance: usize,
-    /// Objects whose destructors must wait until no lock is held.
+    /// Objects whose destructors, and entries whose listeners, must wait until no lock is held.
     dead: Vec<Counted>,
+    notices: Vec<Notice>,
     /// Whether a user's call has had this lane since the housekeeper last asked.
     used: bool,
     scratch: Bump,
@@ -81,7 +84,7 @@ impl<'m> Lane<'m> {
     }
 
     #[inline(always)]
-    pub(super) fn run_destructors_on_release(&mut self) {
+    pub(crate) fn run_destructors_on_release(&mut self) {
         self.runs_destructors = true;
     }
 
@@ -97,7 +100,7 @@ impl<'m> Lane<'m> {
 
     /// Whether nothing here waits to be freed.
     pub(crate) fn is_clean(&self) -> bool {
-        self.state.retired.is_empty() && self.state.dead.is_empty()
+        self.state.retired.is_empty() && self.state.dead.is_empty() && self.state.notices.is_empty()
     }
 
     /// The bytes of chunks, and of budget, in stock.
@@ -143,10 +146,10 @@ impl<'m> Lane<'m> {
     /// Allocates the memory for a table.
     pub(super) fn allocate_table(
         &mut self,
-        buckets: usize,
+        build: Build,
         saved: &mut usize,
     ) -> Result<Range<usize>, Shortfall> {
-        let (heap, size) = (&self.memory.tables, Table::size(buckets));
+        let (heap, size) = (&self.memory.tables, build.size());
         let (start, needed) = match heap.geometry().class(size) {
             Some(class) => {
                 self.memory.budget.refund(mem::take(saved)); // A slab is charged directly.
@@ -160,7 +163,7 @@ impl<'m> Lane<'m> {
 
     /// Frees a table that no directory leads to any more. Readers may still be in it.
     pub(super) fn free_table(&mut self, table: Table) {
-        let (heap, size) = (&self.memory.tables, Table::size(table.buckets()));
+        let (heap, size) = (&self.memory.tables, table.build().size());
         match heap.geometry().class(size) {
             _ if table.buckets() == 0 => return,
             Some(class) => Magazine::default().free(heap, class, table.address()),
@@ -186,6 +189,11 @@ impl<'m> Lane<'m> {
             self.reclaim();
         }
         footprint
+    }
+
+    /// Leaves a notice, to be delivered when a user's call or the housekeeper lets go of this lane.
+    pub(super) fn post(&mut self, notice: Option<Notice>) {
+        self.state.notices.extend(notice);
     }
 
     /// Takes the pinned items back, to see whether they still are.
@@ -234,7 +242,7 @@ impl<'m> Lane<'m> {
             memory.pinned_bytes.fetch_add(mem::take(&mut state.retired_bytes), Relaxed);
             memory.pinned.lock().append(&mut retired);
         }
-        state.patience = if cfg!(loom) { 0 } else { records / 8 };
+        state.patience = if cfg!(floodwall_loom) { 0 } else { records / 8 };
         if retired.capacity() > 4 * (BATCH + state.patience) {
             state.retired.append(&mut retired); // It had adopted the pinned items.
         } else {
@@ -308,20 +316,21 @@ impl Drop for Lane<'_> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let state = unsafe { ManuallyDrop::take(&mut self.state) };
-        if !state.dead.is_empty() && self.runs_destructors {
+        if state.dead.len() | state.notices.len() != 0 && self.runs_destructors {
             bury(state);
         }
     }
 }
 
-/// Lets go of a lane, and runs the destructors of its dead objects. A panic in one has been reported
-/// by the panic hook, and goes no further: this thread had nothing to do with that object.
+/// Lets go of a lane, and runs the user's code that was waiting for that. A panic in it has been
+/// reported by the panic hook, and goes no further: this thread had nothing to do with that entry.
 #[cold]
 #[inline(never)]
 fn bury(mut state: LatchGuard<'_, LaneState>) {
     let next = Vec::with_capacity(state.dead.len().min(2 * BATCH));
-    let dead = mem::replace(&mut state.dead, next);
+    let (dead, notices) = (mem::replace(&mut state.dead, next), mem::take(&mut state.notices));
     drop(state);
+    notices.into_iter().for_each(|notice| drop(panic::catch_unwind(AssertUnwindSafe(|| notice.deliver()))));
     dead.into_iter().for_each(|object| drop(panic::catch_unwind(AssertUnwindSafe(|| drop(object)))));
 }
 

@@ -5,12 +5,12 @@
 //! write's stores to reach the cache. This one unlocks with a plain store. In return nobody is woken,
 //! so a waiter spins, then yields, then sleeps in short naps: a holder of lower priority still runs.
 
-#[cfg(loom)]
+#[cfg(floodwall_loom)]
 pub(crate) use floodwall_allocator::sync::{Mutex as Latch, MutexGuard as LatchGuard};
-#[cfg(not(loom))]
+#[cfg(not(floodwall_loom))]
 pub(crate) use real::{Latch, LatchGuard};
 
-#[cfg(not(loom))]
+#[cfg(not(floodwall_loom))]
 mod real {
     use std::cell::UnsafeCell;
     use std::marker::PhantomData;

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 use crossbeam_utils::CachePadded;
 use floodwall_allocator::{AllocError, Budget, Geometry, Heap};
 
+use super::counted::Counted;
 use super::debris::Debris;
-use super::item::Counted;
 use super::lane::{Lane, LaneState, Unlinked};
 use super::latch::{Latch, LatchGuard};
 use super::{hazard, table};

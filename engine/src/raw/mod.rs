@@ -11,21 +11,26 @@
 //! Locks are taken in this order: the compactor, a lane, a shard or the debris, and then at most one
 //! of the rest (a directory, a heap, the roster, the pinned items). A second shard is only tried.
 
+mod counted;
 pub(crate) mod debris;
 pub(crate) mod directory;
 pub(crate) mod draft;
 pub(crate) mod evacuation;
 pub(crate) mod guard;
 pub(crate) mod hazard;
+pub(crate) mod header;
 pub(crate) mod index;
 pub(crate) mod item;
 pub(crate) mod lane;
 mod latch;
 pub(crate) mod memory;
 pub(crate) mod names;
+pub(crate) mod notice;
 pub(crate) mod probe;
 pub(crate) mod rebuild;
 pub(crate) mod shard;
+pub(crate) mod shared;
+mod sweep;
 pub(crate) mod table;
 
 /// Asks for the cache line at `address`, which need not be valid.

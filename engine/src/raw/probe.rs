@@ -1,13 +1,14 @@
-//! Keys as the index needs them: a hash, and a comparison with an item.
+//! Keys as the index needs them: a hash, and a comparison.
 
 use std::hash::{BuildHasher, Hash, Hasher as _};
 use std::marker::PhantomData;
 
 use equivalent::Equivalent;
 
+use super::guard::Lent;
 use super::item::Item;
 
-/// A tenant's hash function.
+/// A cache's hash function.
 #[derive(Clone)]
 pub struct Hasher(pub(crate) ahash::RandomState);
 
@@ -37,14 +38,21 @@ impl Hasher {
 ///
 /// # Safety
 ///
-/// `value` must be sound for every item that a [`Draft`](super::draft::Draft) with this layout makes.
+/// Both functions must be sound for each item that a [`Draft`](super::draft::Draft) of this layout makes.
 pub unsafe trait Layout: 'static {
-    /// What a reader is lent.
-    type Value: ?Sized + 'static;
+    type Key: ?Sized + Sync + 'static;
+    type Value: ?Sized + Lent + Sync + 'static;
+
+    fn same_key(a: &Self::Key, b: &Self::Key) -> bool;
 
     /// # Safety
     ///
     /// The item must have this layout.
+    unsafe fn key(item: Item<'_>) -> &Self::Key;
+
+    /// # Safety
+    ///
+    /// The item must have this layout, and not be an absence.
     unsafe fn value(item: Item<'_>) -> &Self::Value;
 }
 
@@ -53,7 +61,18 @@ pub enum Flat {}
 
 // SAFETY: `BytesDraft` makes items that hold bytes.
 unsafe impl Layout for Flat {
+    type Key = [u8];
     type Value = [u8];
+
+    fn same_key(a: &[u8], b: &[u8]) -> bool {
+        a == b
+    }
+
+    #[inline(always)]
+    unsafe fn key(item: Item<'_>) -> &[u8] {
+        // SAFETY: the caller says that the item holds bytes.
+        unsafe { item.key() }
+    }
 
     #[inline(always)]
     unsafe fn value(item: Item<'_>) -> &[u8] {
@@ -69,30 +88,34 @@ pub struct Pair<K, V>(Invariant<(K, V)>);
 pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 
 // SAFETY: `ObjectDraft<K, V>` makes its items with `Counted::object::<K, V>`.
-unsafe impl<K: 'static, V: 'static> Layout for Pair<K, V> {
+unsafe impl<K: Eq + Sync + 'static, V: Sync + 'static> Layout for Pair<K, V> {
+    type Key = K;
     type Value = V;
+
+    fn same_key(a: &K, b: &K) -> bool {
+        a == b
+    }
+
+    #[inline(always)]
+    unsafe fn key(item: Item<'_>) -> &K {
+        // SAFETY: the caller says that the item holds these types.
+        unsafe { item.fields::<K, V>().0.as_ref() }
+    }
 
     #[inline(always)]
     unsafe fn value(item: Item<'_>) -> &V {
-        // SAFETY: the caller says that the item holds these types.
-        unsafe { &item.object::<K, V>().1 }
+        // SAFETY: the caller says that the item holds these types, and has a value.
+        unsafe { item.fields::<K, V>().1.as_ref() }
     }
 }
 
 /// A key to look for among items of one layout.
 pub trait Probe {
-    /// The layout of the items that it can be compared with.
     type Layout: Layout;
 
-    /// The key's hash.
     fn hash(&self, hasher: &Hasher) -> u64;
 
-    /// Whether `item` has this key, whose hash is `hash`.
-    ///
-    /// # Safety
-    ///
-    /// The item must have this probe's layout.
-    unsafe fn matches(&self, item: Item<'_>, hash: u64) -> bool;
+    fn is(&self, key: &<Self::Layout as Layout>::Key) -> bool;
 }
 
 /// A key of bytes.
@@ -106,32 +129,28 @@ impl<B: AsRef<[u8]>> Probe for BytesProbe<B> {
         hasher.bytes(self.0.as_ref())
     }
 
+    /// Compares keys of the usual lengths without a call, in words that may overlap. Wider loads
+    /// would stall on a key that the caller has just written in pieces.
     #[inline(always)]
-    unsafe fn matches(&self, item: Item<'_>, _: u64) -> bool {
-        // SAFETY: the caller says that the item holds bytes.
-        same_bytes(unsafe { item.key() }, self.0.as_ref())
+    fn is(&self, key: &[u8]) -> bool {
+        let (own, len) = (self.0.as_ref(), self.0.as_ref().len());
+        let word = |key: &[u8], at: usize| key[at..].first_chunk().map(|&word| u64::from_ne_bytes(word));
+        let same = |at| word(key, at) == word(own, at);
+        key.len() == len
+            && match len {
+                17..=32 => same(0) && same(8) && same(len - 16) && same(len - 8),
+                8..=16 => same(0) && same(len - 8),
+                _ => key == own,
+            }
     }
-}
-
-/// Compares keys of the usual lengths without a call, in words that may overlap. Wider loads would
-/// stall on a key that the caller has just written in pieces.
-#[inline(always)]
-fn same_bytes(a: &[u8], b: &[u8]) -> bool {
-    let (len, word) =
-        (b.len(), |key: &[u8], at: usize| key[at..].first_chunk().map(|&word| u64::from_ne_bytes(word)));
-    let same = |at| word(a, at) == word(b, at);
-    a.len() == len
-        && match len {
-            17..=32 => same(0) && same(8) && same(len - 16) && same(len - 8),
-            8..=16 => same(0) && same(len - 8),
-            _ => a == b,
-        }
 }
 
 /// A borrowed form of an object's key.
 pub struct ObjectProbe<'a, Q: ?Sized, K, V>(pub(crate) &'a Q, pub(crate) PhantomData<Pair<K, V>>);
 
-impl<Q: Hash + Equivalent<K> + ?Sized, K: 'static, V: 'static> Probe for ObjectProbe<'_, Q, K, V> {
+impl<Q: Hash + Equivalent<K> + ?Sized, K: Eq + Sync + 'static, V: Sync + 'static> Probe
+    for ObjectProbe<'_, Q, K, V>
+{
     type Layout = Pair<K, V>;
 
     #[inline(always)]
@@ -140,8 +159,7 @@ impl<Q: Hash + Equivalent<K> + ?Sized, K: 'static, V: 'static> Probe for ObjectP
     }
 
     #[inline(always)]
-    unsafe fn matches(&self, item: Item<'_>, _: u64) -> bool {
-        // SAFETY: the caller says that the item holds these types.
-        self.0.equivalent(unsafe { &item.object::<K, V>().0 })
+    fn is(&self, key: &K) -> bool {
+        self.0.equivalent(key)
     }
 }

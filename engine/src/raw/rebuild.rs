@@ -17,7 +17,7 @@ use super::latch::Latch;
 use super::memory::{Memory, Shortfall};
 use super::prefetch;
 use super::shard::{Locked, SHARD_BYTES, Shard};
-use super::table::{Entry, PolicyView, Table};
+use super::table::{Build, Entry, PolicyView, Table};
 
 /// Entries are moved in batches, so that the waits for their items overlap.
 const BATCH: usize = 32;
@@ -47,16 +47,16 @@ pub(crate) enum Merge<'m> {
 }
 
 impl Memory {
-    /// What a table of `buckets` is charged.
-    pub(crate) fn table_charge(&self, buckets: usize) -> usize {
-        if buckets == 0 { 0 } else { self.tables.geometry().rounded(Table::size(buckets)) }
+    /// What a table is charged.
+    pub(crate) fn table_charge(&self, build: Build) -> usize {
+        if build.buckets == 0 { 0 } else { self.tables.geometry().rounded(build.size()) }
     }
 }
 
 impl<'m> Locked<'_, 'm> {
-    /// Moves the entries to a table of `buckets`, which must have room for them.
-    pub(crate) fn resize(&mut self, buckets: usize, saved: &mut usize) -> Result<(), Shortfall> {
-        let mut new = [self.successor(self.prefix(), buckets, saved)?];
+    /// Moves the entries to a table of this `build`, which must have room for them.
+    pub(crate) fn resize(&mut self, build: Build, saved: &mut usize) -> Result<(), Shortfall> {
+        let mut new = [self.successor(self.prefix(), build, saved)?];
         assert!(transfer(self.index, &self.shard, &mut new), "the new table is too small");
         let [new] = new;
         let old = self.take_over(new);
@@ -65,9 +65,9 @@ impl<'m> Locked<'_, 'm> {
         Ok(())
     }
 
-    /// Moves half of the entries to a new shard, and gives each a table of `buckets`. Returns
+    /// Moves half of the entries to a new shard, and gives each a table of this `build`. Returns
     /// `false`, with nothing changed, if their hashes do not divide them.
-    pub(crate) fn split(&mut self, buckets: usize, saved: &mut usize) -> Result<bool, Shortfall> {
+    pub(crate) fn split(&mut self, build: Build, saved: &mut usize) -> Result<bool, Shortfall> {
         if self.prefix().depth == MAX_DEPTH {
             return Ok(false);
         }
@@ -76,8 +76,8 @@ impl<'m> Locked<'_, 'm> {
             Shortfall::Bytes(each) => Shortfall::Bytes(2 * each),
             other => other,
         };
-        let first = self.successor(low, buckets, saved).map_err(both)?;
-        let second = self.successor(high, buckets, saved).map_err(both);
+        let first = self.successor(low, build, saved).map_err(both)?;
+        let second = self.successor(high, build, saved).map_err(both);
         let second = second.inspect_err(|_| self.lane.free_table(first.table))?;
         let mut halves = [first, second];
         if !transfer(self.index, &self.shard, &mut halves)
@@ -89,8 +89,7 @@ impl<'m> Locked<'_, 'm> {
 
         let [first, mut second] = halves;
         let old = self.take_over(first);
-        second.books =
-            self.shard.books.split_off(second.totals.charge + second.overhead, second.len as usize);
+        second.books = self.shard.books.split_off(second.totals.charge + second.overhead, second.entries());
         self.lane.memory.budget.overdraw(SHARD_BYTES);
         self.lane.memory.add_bookkeeping(SHARD_BYTES);
         let (table, latch) = (second.table, Box::into_raw(Box::new(Latch::new(second))));
@@ -101,9 +100,9 @@ impl<'m> Locked<'_, 'm> {
         Ok(true)
     }
 
-    /// Merges with the sibling if `plan`, given the entries and the table charges of both, returns
-    /// the buckets to use. These must be charged no more than that.
-    pub(crate) fn merge(&mut self, plan: impl FnOnce(usize, usize) -> Option<usize>) -> Merge<'m> {
+    /// Merges with the sibling, if `plan` gives the buckets for their entries, and a table with
+    /// that many costs no more than the merge saves.
+    pub(crate) fn merge(&mut self, plan: impl FnOnce(usize) -> Option<usize>) -> Merge<'m> {
         let Some(parent) = self.prefix().parent() else { return Merge::No };
         let [low, high] = parent.halves();
         let we_are_low = self.prefix() == low;
@@ -116,9 +115,13 @@ impl<'m> Locked<'_, 'm> {
         }
         let memory = self.lane.memory;
         let charged =
-            memory.table_charge(self.shard.table.buckets()) + memory.table_charge(sibling.table.buckets());
-        let Some(buckets) = plan((self.shard.len + sibling.len) as usize, charged) else { return Merge::No };
-        let Ok(new) = self.successor(parent, buckets, &mut 0) else { return Merge::Later };
+            memory.table_charge(self.shard.table.build()) + memory.table_charge(sibling.table.build());
+        let timed = self.shard.table.build().timed || sibling.table.build().timed;
+        let build = plan((self.shard.len + sibling.len) as usize).map(|buckets| Build { buckets, timed });
+        let Some(build) = build.filter(|&build| memory.table_charge(build) <= charged + SHARD_BYTES) else {
+            return Merge::No;
+        };
+        let Ok(new) = self.successor(parent, build, &mut 0) else { return Merge::Later };
 
         let mut new = [new];
         let fits = [&*self.shard, &*sibling].into_iter().all(|old| transfer(self.index, old, &mut new));
@@ -145,7 +148,7 @@ impl<'m> Locked<'_, 'm> {
         if old.address() != address {
             return Move::Absent;
         }
-        let Ok(allocation) = self.lane.allocate_table(old.buckets(), &mut 0) else { return Move::NoRoom };
+        let Ok(allocation) = self.lane.allocate_table(old.build(), &mut 0) else { return Move::NoRoom };
         // SAFETY: the allocation is new, and of this table's size.
         self.shard.table = unsafe { old.copy_to(allocation, self.owner_word(self.prefix())) };
         self.index.publish(&[(self.prefix(), self.shard.table, self.latch)]);
@@ -153,16 +156,15 @@ impl<'m> Locked<'_, 'm> {
         Move::Done
     }
 
-    /// An empty shard with a table of `buckets`, to take over entries from this one.
-    fn successor(&mut self, prefix: Prefix, buckets: usize, saved: &mut usize) -> Result<Shard, Shortfall> {
-        assert!(buckets <= MAX_BUCKETS);
+    /// An empty shard with a table of this `build`, to take over entries from this one.
+    fn successor(&mut self, prefix: Prefix, build: Build, saved: &mut usize) -> Result<Shard, Shortfall> {
+        assert!(build.buckets <= MAX_BUCKETS);
         let mut shard = Shard { policy: self.shard.policy.successor(), ..Shard::new(prefix) };
-        if buckets > 0 {
-            let allocation = self.lane.allocate_table(buckets, saved)?;
+        if build.buckets > 0 {
+            let allocation = self.lane.allocate_table(build, saved)?;
             shard.overhead += allocation.len();
-            // SAFETY: the allocation is new, and was made for this many buckets.
-            shard.table =
-                unsafe { Table::create(allocation, buckets, prefix.depth, self.owner_word(prefix)) };
+            // SAFETY: the allocation is new, and was made for this build.
+            shard.table = unsafe { Table::create(allocation, build, prefix.depth, self.owner_word(prefix)) };
         }
         Ok(shard)
     }
@@ -218,7 +220,7 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
             };
             let slot = shard.table.claim(hash);
             slot.fill(hash, entry.address(), shard.policy.adopt(&view, slot.number(), entry.state()));
-            shard.add(item.footprint(index.memory.items.geometry()));
+            shard.add(slot.number(), item, item.footprint(index.memory.items.geometry()));
         }
     }
 }

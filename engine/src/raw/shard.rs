@@ -11,8 +11,9 @@ use super::index::Index;
 use super::item::{Footprint, Item};
 use super::lane::Lane;
 use super::latch::{Latch, LatchGuard};
+use super::notice::{Cause, Notice};
 use super::prefetch;
-use super::probe::Probe;
+use super::probe::{Layout, Probe};
 use super::table::{PolicyView, Table};
 use crate::store::Books;
 
@@ -31,6 +32,9 @@ pub(crate) struct Shard {
     /// What its table takes, and the shard itself unless it is the first.
     pub(super) overhead: usize,
     pub(super) books: Books,
+    /// How many of its entries are absences, and what those are charged.
+    pub(super) absences: u32,
+    pub(super) absence_bytes: u32,
     pub(super) policy: Policy,
 }
 
@@ -43,6 +47,8 @@ impl Shard {
             totals: Footprint::default(),
             overhead: 0,
             books: Books::default(),
+            absences: 0,
+            absence_bytes: 0,
             policy: Policy::default(),
         };
         shard.overhead = shard.own_bytes();
@@ -58,12 +64,33 @@ impl Shard {
         if self.covers(0) { 0 } else { SHARD_BYTES }
     }
 
+    /// The entries that have a value.
     #[inline(always)]
-    pub(super) fn add(&mut self, footprint: Footprint) {
+    pub(super) fn entries(&self) -> usize {
+        (self.len - self.absences) as usize
+    }
+
+    /// Counts an item that is now in `slot`.
+    #[inline(always)]
+    pub(super) fn add(&mut self, slot: Slot, item: Item<'_>, footprint: Footprint) {
+        if !item.header().is_plain() {
+            self.add_extras(slot, item, footprint);
+        }
         self.len += 1;
         self.totals.payload += footprint.payload;
         self.totals.headers += footprint.headers;
         self.totals.charge += footprint.charge;
+    }
+
+    #[inline(never)]
+    fn add_extras(&mut self, slot: Slot, item: Item<'_>, footprint: Footprint) {
+        if let Some((tree, end)) = self.table.due_tree().zip(item.end()) {
+            tree.note(slot.bucket(), end);
+        }
+        if item.header().is_absent() {
+            self.absences += 1;
+            self.absence_bytes += footprint.charge as u32;
+        }
     }
 
     #[inline(always)]
@@ -73,6 +100,14 @@ impl Shard {
         self.totals.headers -= footprint.headers;
         self.totals.charge -= footprint.charge;
     }
+}
+
+/// Where a new entry starts in the policy.
+#[derive(Clone, Copy)]
+pub(crate) enum Standing {
+    New(Arrival),
+    /// It does not go through admission.
+    Given(State),
 }
 
 /// A shard under its lock. The items in its table cannot be freed while this is borrowed.
@@ -102,6 +137,17 @@ impl<'a, 'm> Locked<'a, 'm> {
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.shard.len as usize
+    }
+
+    /// The entries that have a value.
+    #[inline(always)]
+    pub(crate) fn entries(&self) -> usize {
+        self.shard.entries()
+    }
+
+    /// What absences are charged.
+    pub(crate) fn absence_bytes(&self) -> usize {
+        self.shard.absence_bytes as usize
     }
 
     #[inline(always)]
@@ -160,8 +206,12 @@ impl<'a, 'm> Locked<'a, 'm> {
         assert!(self.index.holds::<P::Layout>());
         self.shard.table.search(hash, |slot| {
             let address = slot.load().address();
-            // SAFETY: the item is linked, and has the index's layout.
-            (address != 0 && unsafe { probe.matches(Item::at(address), hash) }).then(|| slot.number())
+            // SAFETY: the item is linked.
+            let item = (address != 0).then(|| unsafe { Item::at(address) })?;
+            // A stored hash keeps a user's `Eq` from running under the lock for nothing.
+            let likely = item.prefix().is_none_or(|prefix| prefix.hash == hash);
+            // SAFETY: the item has the index's layout.
+            (likely && probe.is(unsafe { P::Layout::key(item) })).then(|| slot.number())
         })
     }
 
@@ -172,42 +222,45 @@ impl<'a, 'm> Locked<'a, 'm> {
         self.shard.policy.arrive(&view, at, key, charge)
     }
 
-    /// Publishes an item whose key is absent. The table must have a vacant slot.
+    /// Publishes an item whose key has none. The table must have a vacant slot.
     #[inline(always)]
-    pub(crate) fn insert<D: Draft>(&mut self, pending: &mut Pending<'_, D>, arrival: Arrival) {
+    pub(crate) fn insert<D: Draft>(&mut self, pending: &mut Pending<'_, D>, standing: Standing) {
         assert!(self.index.holds::<D::Layout>());
         let (view, at) = (self.view(), self.situation());
         let slot = self.shard.table.claim(pending.hash);
-        let state = self.shard.policy.settle(&view, at, arrival, slot.number());
+        let state = match standing {
+            Standing::New(arrival) => self.shard.policy.settle(&view, at, arrival, slot.number()),
+            Standing::Given(state) => state,
+        };
+        self.shard.add(slot.number(), pending.item(), pending.footprint);
         slot.fill(pending.hash, pending.publish(), state);
-        self.shard.add(pending.footprint);
     }
 
-    /// Publishes an item in place of the one in `slot`, which has the same key.
+    /// Publishes an item in place of the one in `slot`, which has the same key. Neither is an absence.
     #[inline(always)]
     pub(crate) fn replace<D: Draft>(&mut self, pending: &mut Pending<'_, D>, slot: Slot) {
         assert!(self.index.holds::<D::Layout>());
         let slot = self.shard.table.slot(slot);
         let old = slot.load();
         assert!(old.address() != 0);
+        self.shard.add(slot.number(), pending.item(), pending.footprint);
         slot.store(
             pending.publish(),
             old.state().overwritten(self.index.now(), Size::of(pending.footprint.charge)),
         );
-        self.shard.add(pending.footprint);
         // SAFETY: the slot held this item until just now.
-        unsafe { self.retire(old.address()) };
+        unsafe { self.retire(old.address(), Cause::Replaced) };
     }
 
     /// Removes the item in `slot`, whose key has `hash`.
     #[inline(always)]
-    pub(crate) fn remove(&mut self, slot: Slot, hash: u64) {
+    pub(crate) fn remove(&mut self, slot: Slot, hash: u64, cause: Cause) {
         let slot = self.shard.table.slot(slot);
         let address = slot.load().address();
         assert!(address != 0);
         slot.vacate(hash);
         // SAFETY: the slot held this item until just now.
-        unsafe { self.retire(address) };
+        unsafe { self.retire(address, cause) };
     }
 
     /// Evicts the policy's victim, on behalf of `arrival` if there is one, and returns its slot.
@@ -226,7 +279,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         self.shard.books.evictions += 1;
         slot.vacate(hash);
         // SAFETY: the slot held this item until just now.
-        unsafe { self.retire(entry.address()) };
+        unsafe { self.retire(entry.address(), Cause::Evicted) };
         if let Some(next) = self.shard.policy.next_victim(&view, entry.state()) {
             prefetch(table.slot(next).load().address());
         }
@@ -242,7 +295,7 @@ impl<'a, 'm> Locked<'a, 'm> {
             *self.shard = Shard { books, ..Shard::new(prefix) };
             self.index.publish(&[(prefix, self.shard.table, self.latch)]);
             // SAFETY: no directory leads to the table any more, and the version has risen.
-            unsafe { Debris::new(table, self.index.owner, prefix) }
+            unsafe { Debris::new(table, self.index, prefix) }
         })
     }
 
@@ -258,9 +311,12 @@ impl<'a, 'm> Locked<'a, 'm> {
             let hash = self.index.hasher.item(item);
             assert!(self.shard.covers(hash) && state != State::default());
             assert_eq!(table.slot_of(item.address(), hash).map(|found| found.number()), Some(slot.number()));
-            sum.add(item.footprint(self.geometry()));
+            assert_eq!(state.is_absence(), item.header().is_absent());
+            assert!(table.due_tree().zip(item.end()).is_none_or(|(tree, end)| tree.earliest() <= end));
+            sum.add(slot.number(), item, item.footprint(self.geometry()));
         }
-        let overhead = sum.overhead + self.lane.memory.table_charge(table.buckets());
+        assert_eq!((sum.absences, sum.absence_bytes), (self.shard.absences, self.shard.absence_bytes));
+        let overhead = sum.overhead + self.lane.memory.table_charge(table.build());
         assert_eq!((sum.len, sum.totals, overhead), (self.shard.len, self.shard.totals, self.shard.overhead));
     }
 
@@ -268,10 +324,20 @@ impl<'a, 'm> Locked<'a, 'm> {
     ///
     /// The caller must just have taken this item out of the table.
     #[inline(always)]
-    unsafe fn retire(&mut self, address: usize) {
+    unsafe fn retire(&mut self, address: usize, cause: Cause) {
+        // SAFETY: the item is not freed before it is retired.
+        let item = unsafe { Item::at(address) };
+        let absent = item.header().is_absent();
+        if let Some(listener) = self.index.listener() {
+            self.lane.post(Notice::new(&listener, item, cause, &self.index.memory));
+        }
         // SAFETY: the caller's promise.
         let footprint = unsafe { self.lane.retire(address) };
         self.shard.subtract(footprint);
+        if absent {
+            self.shard.absences -= 1;
+            self.shard.absence_bytes -= footprint.charge as u32;
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! One shard's hash table.
 //!
 //! ```text
-//! | buckets, 64 bytes each | the policy's words | padding | owner |
+//! | buckets, 64 bytes each | the policy's words | the tree of due times, if timed | padding | owner |
 //! ```
 //!
 //! A bucket is a word of tags and seven slots. A key starts at its home bucket, and goes on by a
@@ -14,9 +14,10 @@
 
 use std::ops::{Deref, Range};
 
-use floodwall_policies::eviction::{self, LANES, Policy, Slot, State, Table as _, Word};
-use floodwall_policies::reduce;
+use floodwall_policies::eviction::{self, LANES, Policy, Slot, State};
+use floodwall_policies::expiry::DueTree;
 use floodwall_policies::sizing::SLOTS;
+use floodwall_policies::{Word, reduce};
 
 use super::{prefetch, prefetch_to_write};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -114,7 +115,29 @@ impl Iterator for Lanes {
     }
 }
 
-/// A table, or one that used to be there: `buckets << 48 | address | depth`. Its memory is mapped
+/// What a table is made for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Build {
+    pub(crate) buckets: usize,
+    /// Whether it keeps track of when its entries end.
+    pub(crate) timed: bool,
+}
+
+impl Build {
+    #[inline(always)]
+    fn words_after_buckets(self) -> usize {
+        Policy::words(self.buckets) + if self.timed { DueTree::words(self.buckets) } else { 0 }
+    }
+
+    /// The bytes that such a table needs.
+    pub(crate) fn size(self) -> usize {
+        ((self.buckets * BUCKET_WORDS + self.words_after_buckets() + 1) * 8).next_multiple_of(ALIGN)
+    }
+}
+
+const TIMED: u64 = 1 << 5;
+
+/// A table, or one that used to be there: `buckets << 48 | address | timed << 5 | depth`. Its memory is mapped
 /// for as long as the cache is, which every holder of one keeps alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Table(u64);
@@ -126,15 +149,10 @@ struct NoTable([std::sync::atomic::AtomicU64; BUCKET_WORDS]);
 static NO_TABLE: NoTable = NoTable([const { std::sync::atomic::AtomicU64::new(0) }; BUCKET_WORDS]);
 
 impl Table {
-    /// The bytes that a table of `buckets` needs.
-    pub(crate) fn size(buckets: usize) -> usize {
-        ((buckets * BUCKET_WORDS + Policy::words(buckets) + 1) * 8).next_multiple_of(ALIGN)
-    }
-
     /// The stand-in for no table, in a shard at `depth`.
     pub(super) fn none(depth: u32) -> Self {
         let table = Self((&raw const NO_TABLE.0).expose_provenance() as u64 | u64::from(depth));
-        #[cfg(loom)]
+        #[cfg(floodwall_loom)]
         (0..BUCKET_WORDS).for_each(|index| drop(table.atomic(index)));
         table
     }
@@ -143,14 +161,15 @@ impl Table {
     ///
     /// # Safety
     ///
-    /// `allocation` must be newly allocated from the heap for tables, for `Table::size(buckets)`.
-    pub(super) unsafe fn create(allocation: Range<usize>, buckets: usize, depth: u32, owner: u64) -> Self {
-        let table = Self((buckets as u64) << 48 | allocation.start as u64 | u64::from(depth));
+    /// `allocation` must be newly allocated from the heap for tables, for `build.size()`.
+    pub(super) unsafe fn create(allocation: Range<usize>, build: Build, depth: u32, owner: u64) -> Self {
+        let flags = u64::from(build.timed) * TIMED + u64::from(depth);
+        let table = Self((build.buckets as u64) << 48 | allocation.start as u64 | flags);
         // Pairs with the fence in `Index::is_current`: a reader of the table that used to be here
         // who sees any of our stores also sees that its version has passed.
         fence(Release);
-        (0..buckets * BUCKET_WORDS).for_each(|index| table.atomic(index).store(0, Relaxed));
-        PolicyView(table).words().iter().for_each(|word| word.set(0));
+        (0..build.buckets * BUCKET_WORDS).for_each(|index| table.atomic(index).store(0, Relaxed));
+        table.words_after_buckets().iter().for_each(|word| word.set(0));
         // SAFETY: the word lies in the allocation.
         unsafe { atomic_at(allocation.end - 8) }.store(owner, Relaxed);
         table
@@ -163,16 +182,46 @@ impl Table {
     /// As for [`Table::create`].
     pub(super) unsafe fn copy_to(self, allocation: Range<usize>, owner: u64) -> Self {
         // SAFETY: the caller's promise.
-        let copy = unsafe { Self::create(allocation, self.buckets(), self.depth(), owner) };
+        let copy = unsafe { Self::create(allocation, self.build(), self.depth(), owner) };
         for index in 0..self.buckets() * BUCKET_WORDS {
             copy.atomic(index).store(self.atomic(index).load(Relaxed), Relaxed);
         }
-        PolicyView(copy)
-            .words()
+        copy.words_after_buckets()
             .iter()
-            .zip(PolicyView(self).words())
+            .zip(self.words_after_buckets())
             .for_each(|(to, from)| to.set(from.get()));
         copy
+    }
+
+    #[inline(always)]
+    pub(crate) fn build(self) -> Build {
+        Build { buckets: self.buckets(), timed: self.0 & TIMED != 0 }
+    }
+
+    /// The first `len` of the words after the buckets.
+    ///
+    /// # Safety
+    ///
+    /// The table must have that many.
+    #[inline(always)]
+    unsafe fn words<'a>(self, len: usize) -> &'a [Word] {
+        let start = std::ptr::with_exposed_provenance(self.address() + self.buckets() * ALIGN);
+        // SAFETY: the caller's promise, and a `Word` is an `AtomicU64`.
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
+
+    #[inline(always)]
+    fn words_after_buckets<'a>(self) -> &'a [Word] {
+        // SAFETY: it was built with this many. With no buckets, that is none.
+        unsafe { self.words(self.build().words_after_buckets()) }
+    }
+
+    /// When the entries of each bucket end, if the table keeps track.
+    #[inline(always)]
+    pub(super) fn due_tree<'a>(self) -> Option<DueTree<'a>> {
+        self.build().timed.then(|| {
+            DueTree::new(&self.words_after_buckets()[Policy::words(self.buckets())..], self.buckets())
+        })
     }
 
     /// The owner word of the table that was created in the allocation that ends at `end`.
@@ -206,7 +255,7 @@ impl Table {
     /// The number of leading hash bits that its shard's keys share.
     #[inline(always)]
     pub(super) fn depth(self) -> u32 {
-        self.0 as u32 % ALIGN as u32
+        (self.0 % TIMED) as u32
     }
 
     /// A shard with no table has none, though readers glance at the one of `NO_TABLE`.
@@ -354,9 +403,9 @@ impl Table {
 /// `address` must be aligned, and in `NO_TABLE` or a heap for tables that outlives the result.
 #[inline(always)]
 unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
-    #[cfg(loom)]
+    #[cfg(floodwall_loom)]
     return crate::sync::mapped::word(address);
-    #[cfg(not(loom))]
+    #[cfg(not(floodwall_loom))]
     // SAFETY: such memory is mapped, and is only ever accessed as `AtomicU64`s.
     return unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) };
 }
@@ -473,9 +522,8 @@ impl eviction::Table for PolicyView {
 
     #[inline(always)]
     fn words(&self) -> &[Word] {
-        let start = std::ptr::with_exposed_provenance(self.0.address() + self.0.buckets() * ALIGN);
-        // SAFETY: a real table has this many words after its buckets, and a `Word` is an `AtomicU64`.
-        unsafe { std::slice::from_raw_parts(start, Policy::words(self.0.buckets())) }
+        // SAFETY: the policy's words come first.
+        unsafe { self.0.words(Policy::words(self.0.buckets())) }
     }
 
     #[inline(always)]

@@ -62,7 +62,7 @@ pub(super) enum Visit {
 
 #[cold]
 pub(super) fn schedule(core: &Core) {
-    if cfg!(loom) {
+    if cfg!(floodwall_loom) {
         return;
     }
     let mut agenda = agenda();

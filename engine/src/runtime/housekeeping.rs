@@ -9,7 +9,7 @@ use super::relief::STEP;
 use super::{Core, housekeeper};
 
 /// The time between visits while there is work.
-pub(super) const INTERVAL: Duration = Duration::from_millis(50);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(50);
 /// After this many visits with no write, all free memory is given back.
 const IDLE_VISITS: u32 = 10;
 /// The longest visit, so that other caches get their turn.
@@ -28,14 +28,17 @@ impl Core {
 
     /// Does everything now.
     pub(crate) fn maintain(&self) {
-        self.stores().for_each(|store| self.ask_to_tidy(&store));
+        for store in self.stores() {
+            store.sweep_tags(true);
+            self.ask_to_tidy(&store);
+        }
         self.do_chores(true, || true);
         self.call_housekeeper();
     }
 
     /// One visit by the housekeeper. Returns the time until the next, if one is needed.
     pub(super) fn tend(&self) -> Option<Duration> {
-        let mut used = false;
+        let mut used = self.calendar.earliest() <= self.clock.now();
         self.memory.sweep(|lane| used |= lane.take_used());
         let idle_visits = if used { 0 } else { self.idle_visits.load(Relaxed).saturating_add(1) };
         self.idle_visits.store(idle_visits, Relaxed);
@@ -53,7 +56,8 @@ impl Core {
             self.memory.pinned_bytes() == 0 && !self.memory.has_debris() && self.untidy_stores() == 0;
         self.memory.sweep(|lane| clean &= lane.is_clean() && !lane.take_used());
         // Readers do not say when they let go, so pinned items are polled, ever less often.
-        (!clean).then(|| INTERVAL * (idle_visits / IDLE_VISITS).min(20))
+        let poll = (!clean).then(|| INTERVAL * (idle_visits / IDLE_VISITS).min(20));
+        poll.into_iter().chain(self.time_to_next_end().map(|time| time.max(INTERVAL))).min()
     }
 
     /// Works while `in_time` allows, and returns whether it finished. An `idle` cache keeps no free
@@ -61,6 +65,10 @@ impl Core {
     fn do_chores(&self, idle: bool, in_time: impl Fn() -> bool) -> bool {
         let memory = &self.memory;
         while in_time() && memory.clear_debris() {}
+        let now = self.clock.now();
+        while let Some(store) = self.due_store(now).filter(|_| in_time()) {
+            store.reap_all(now, &in_time);
+        }
         (0..self.untidy_stores()).take_while(|_| in_time() && self.tidy_next()).for_each(drop);
         memory.reclaim(idle);
         while in_time() && self.shed(STEP) {}

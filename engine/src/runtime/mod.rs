@@ -1,6 +1,7 @@
 //! What the tenants of one cache share: memory, the ledger, the roster, and the work of keeping
 //! them in order.
 
+mod calendar;
 mod compactor;
 mod housekeeper;
 mod housekeeping;
@@ -13,16 +14,20 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, LazyLock, Weak};
 
+pub(crate) use calendar::Calendar;
 use compactor::Compactor;
 use crossbeam_utils::CachePadded;
+pub(crate) use housekeeping::INTERVAL;
 use ledger::Ledger;
 pub(crate) use ledger::take_up_to;
 pub(crate) use relief::Relief;
 use roster::Roster;
 pub(crate) use roster::{Keep, Membership, Origin};
 
+use crate::clock::Clock;
 use crate::config::Settings;
 use crate::limits::{MAX_BUDGET, MIN_BUDGET};
+use crate::load::Flights;
 use crate::raw::memory::Memory;
 use crate::raw::names::{self, Names};
 use crate::raw::probe::Hasher;
@@ -36,10 +41,17 @@ const TYPICAL_BUDGET: usize = 64 << 20;
 const MIN_SLABS: usize = 32;
 
 /// How many threads can write at once.
-static WRITERS: LazyLock<usize> =
-    LazyLock::new(
-        || if cfg!(loom) { 1 } else { std::thread::available_parallelism().map_or(1, NonZero::get) },
-    );
+static WRITERS: LazyLock<usize> = LazyLock::new(|| {
+    if cfg!(floodwall_loom) { 1 } else { std::thread::available_parallelism().map_or(1, NonZero::get) }
+});
+
+/// What a cache is built with, apart from its budget.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) defaults: Arc<Settings>,
+    pub(crate) clock: Clock,
+    pub(crate) seed: Option<u64>,
+}
 
 /// A cache. Its stores and its roster hold each other, until its [`Owner`] is dropped.
 pub(crate) struct Core {
@@ -48,7 +60,10 @@ pub(crate) struct Core {
     pub(crate) hasher: Hasher,
     pub(crate) writers: usize,
     /// The settings of tenants that are created by name.
-    pub(crate) defaults: Settings,
+    pub(crate) defaults: Arc<Settings>,
+    pub(crate) clock: Clock,
+    pub(crate) calendar: Calendar,
+    pub(crate) flights: Flights,
     /// The writes that are gathering room or memory outside their shards.
     pub(crate) gathering: CachePadded<AtomicUsize>,
     names: Names<Store>,
@@ -61,11 +76,10 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(budget: usize, defaults: Settings, seed: Option<u64>) -> Result<Arc<Self>, Error> {
+    pub(crate) fn new(budget: usize, options: Options) -> Result<Arc<Self>, Error> {
         let core = Self::laid_out_for(
             if budget == 0 { TYPICAL_BUDGET / 4 } else { budget.min(MAX_BUDGET) },
-            defaults,
-            seed,
+            options,
         );
         core.prepare_for(budget)?;
         core.set_budget(budget)?;
@@ -73,18 +87,21 @@ impl Core {
         Ok(core)
     }
 
-    fn laid_out_for(size: usize, defaults: Settings, seed: Option<u64>) -> Arc<Self> {
+    fn laid_out_for(size: usize, options: Options) -> Arc<Self> {
         let seeded = |seed: u64| {
             let mut random = fastrand::Rng::with_seed(seed);
             ahash::RandomState::with_seeds(random.u64(..), random.u64(..), random.u64(..), random.u64(..))
         };
-        let (names, writer) = names::new();
+        let (Options { defaults, clock, seed }, (names, writer)) = (options, names::new());
         Arc::new_cyclic(|this| Self {
             memory: Arc::new(Memory::new(size, *WRITERS)),
             ledger: Ledger::default(),
             hasher: Hasher(seed.map_or_else(ahash::RandomState::new, seeded)),
             writers: *WRITERS,
             defaults,
+            clock,
+            calendar: Calendar::default(),
+            flights: Flights::new(size, *WRITERS),
             gathering: CachePadded::default(),
             names,
             roster: Mutex::new(Roster::new(writer)).into(),
@@ -134,19 +151,17 @@ impl Core {
 
     pub(crate) fn stats(&self) -> CacheStats {
         let mut stats = CacheStats { budget: self.ledger.budget(), ..self.roster.lock().departed };
-        let parts = &mut stats.memory;
         for (tenant, memory) in self.stores().map(|store| store.stats()) {
             stats.tenants += 1;
-            stats.entries += tenant.entries;
-            stats.hits += tenant.hits;
-            stats.misses += tenant.misses;
-            stats.evictions += tenant.evictions;
+            stats.add(&tenant);
+            let parts = &mut stats.memory;
             parts.payload += memory.payload;
             parts.headers += memory.headers;
             parts.rounding += memory.rounding;
             parts.index += memory.index;
             parts.policy += memory.policy;
         }
+        let parts = &mut stats.memory;
         for usage in [self.memory.items.usage(), self.memory.tables.usage()] {
             parts.holes += usage.holes;
             parts.free += usage.warm_slabs + usage.warm_runs;
@@ -216,7 +231,7 @@ impl Drop for Owner {
 /// A store with no budget, in a cache that the whole process shares for the purpose.
 pub(crate) fn standalone<S: Storage>(max_entries: usize) -> (Arc<Store>, Arc<Owner>) {
     static SHARED: LazyLock<Arc<Core>> = LazyLock::new(|| {
-        let core = Core::laid_out_for(TYPICAL_BUDGET, Settings::default(), None);
+        let core = Core::laid_out_for(TYPICAL_BUDGET, Options::default());
         core.set_budget(usize::MAX / 8).expect("nothing is reserved");
         core.enforce_budget();
         core

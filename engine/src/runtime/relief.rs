@@ -141,7 +141,7 @@ impl Core {
     }
 
     /// Charges the budget for a tenant's record: within the limit if memory can be found.
-    pub(super) fn charge_record(&self, bytes: usize) {
+    pub(crate) fn charge_record(&self, bytes: usize) {
         let (mut saved, mut reclaimed) = (0, false);
         while saved < bytes && self.ledger.budget() > 0 {
             match self.relieve(Shortfall::Bytes(bytes), &mut saved, &mut reclaimed) {

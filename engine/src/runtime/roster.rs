@@ -1,12 +1,14 @@
 //! The tenants of a cache: creating, finding, and removing them.
 
+use std::collections::VecDeque;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, fence};
-use std::{mem, ptr};
 
 use floodwall_allocator::Shortage;
 use floodwall_policies::Lottery;
+use floodwall_policies::expiry::NEVER;
 use slab::Slab;
 
 use super::Core;
@@ -93,7 +95,7 @@ pub(super) struct Roster {
     weight: usize,
     record_bytes: usize,
     /// The ids of stores that may have tables to free, or be fit to forget.
-    untidy: Vec<usize>,
+    untidy: VecDeque<usize>,
     /// The counts of tenants that are gone.
     pub(super) departed: CacheStats,
 }
@@ -157,19 +159,18 @@ impl Core {
     pub(crate) fn find_or_create<S: Storage>(
         &self,
         name: &str,
-        settings: Settings,
+        settings: &Arc<Settings>,
         origin: Origin,
     ) -> Result<Arc<Store>, Error> {
         if name.len() > MAX_NAME_LEN {
             return Err(Error::NameTooLong { len: name.len() });
         }
-        settings.check()?;
         if let Some(store) = self.find(name) {
             return Ok(store);
         }
         let bytes = Store::record_bytes(name);
         if !self.roster.lock().has_room_for(bytes, self.ledger.budget()) {
-            while self.tidy_next() {}
+            (0..self.untidy_stores()).for_each(|_| _ = self.tidy_next());
         }
 
         self.charge_record(bytes);
@@ -184,10 +185,12 @@ impl Core {
             self.memory.budget.refund(bytes);
             return result;
         }
-        let store = self.enrol::<S>(&mut roster, name, &settings, origin);
+        let store = self.enrol::<S>(&mut roster, name, settings.share, origin);
+        store.adopt(settings);
         roster.names.insert(self.hasher.bytes(name.as_bytes()), &store);
         drop(roster);
 
+        store.charge_for_settings();
         self.shed(bytes);
         if self.memory.budget.available() < self.memory.budget.low_water() {
             self.memory.budget.report(Shortage::Bytes);
@@ -197,28 +200,19 @@ impl Core {
     }
 
     pub(super) fn create_standalone<S: Storage>(&self, max_entries: usize) -> Arc<Store> {
-        let settings = Settings {
-            share: Share { max_entries: Some(max_entries), ..Share::default() },
-            ..Settings::default()
-        };
+        let share = Share { max_entries: Some(max_entries), ..Settings::DEFAULT.share };
         self.memory.budget.overdraw(Store::record_bytes(""));
-        self.enrol::<S>(&mut self.roster.lock(), "", &settings, Origin::Standalone)
+        self.enrol::<S>(&mut self.roster.lock(), "", share, Origin::Standalone)
     }
 
-    fn enrol<S: Storage>(
-        &self,
-        roster: &mut Roster,
-        name: &str,
-        settings: &Settings,
-        origin: Origin,
-    ) -> Arc<Store> {
+    fn enrol<S: Storage>(&self, roster: &mut Roster, name: &str, share: Share, origin: Origin) -> Arc<Store> {
         let (core, id) =
             (self.this.upgrade().expect("the caller holds the cache"), roster.stores.vacant_key());
-        let store = Arc::new(Store::new::<S>(&core, id as u32, name, settings, origin));
+        let store = Arc::new(Store::new::<S>(&core, id as u32, name, share, origin));
         roster.stores.insert(Arc::clone(&store));
-        roster.reserved += settings.share.reserved;
+        roster.reserved += share.reserved;
         roster.weight += store.account.weight();
-        roster.record_bytes += store.account.record_bytes();
+        roster.record_bytes += Store::record_bytes(name);
         self.publish_shares(roster);
         store
     }
@@ -291,9 +285,10 @@ impl Core {
             roster.names.remove(self.hasher.bytes(store.name.as_bytes()), store);
         }
         roster.set_tickets(store, 0);
+        self.calendar.book(store, NEVER);
         roster.reserved -= store.account.reserved();
         roster.weight -= store.account.weight();
-        roster.record_bytes -= store.account.record_bytes();
+        roster.record_bytes -= Store::record_bytes(&store.name);
         let store = roster.stores.remove(store.index.owner as usize);
         self.publish_shares(roster);
         store
@@ -301,10 +296,7 @@ impl Core {
 
     fn see_off(&self, store: &Store) {
         let stats = store.close();
-        let departed = &mut self.roster.lock().departed;
-        departed.hits += stats.hits;
-        departed.misses += stats.misses;
-        departed.evictions += stats.evictions;
+        self.roster.lock().departed.add(&stats);
     }
 
     /// Every store. The lock is held for a few at a time.
@@ -316,7 +308,7 @@ impl Core {
         })
     }
 
-    pub(super) fn store(&self, id: usize) -> Option<Arc<Store>> {
+    pub(crate) fn store(&self, id: usize) -> Option<Arc<Store>> {
         self.roster.lock().stores.get(id).cloned()
     }
 
@@ -340,7 +332,7 @@ impl Core {
         if !store.membership.untidy.load(Relaxed) {
             let mut roster = self.roster.lock();
             if roster.has(store) && !store.membership.untidy.swap(true, Relaxed) {
-                roster.untidy.push(store.index.owner as usize);
+                roster.untidy.push_back(store.index.owner as usize);
                 self.memory.raise_signal();
             }
         }
@@ -353,10 +345,10 @@ impl Core {
     /// Tidies one of the stores that asked for it, and returns whether there was one.
     pub(super) fn tidy_next(&self) -> bool {
         let mut roster = self.roster.lock();
-        let Some(id) = roster.untidy.pop() else {
-            drop(mem::take(&mut roster.untidy));
-            return false;
-        };
+        let Some(id) = roster.untidy.pop_front() else { return false };
+        if roster.untidy.is_empty() {
+            roster.untidy = VecDeque::new();
+        }
         let store = roster.stores.get(id).cloned();
         drop(roster);
         if let Some(store) = store {
@@ -367,6 +359,7 @@ impl Core {
     }
 
     pub(super) fn tidy(&self, store: &Arc<Store>) {
+        store.sweep_tags(false);
         store.tidy();
         if store.membership.may_be_forgotten() && store.is_vacant() {
             self.forget(store);

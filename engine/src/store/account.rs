@@ -53,7 +53,8 @@ pub(crate) struct Account {
     /// Its tickets in the roster's lottery, which follow `lendable` loosely.
     pub(crate) tickets: AtomicUsize,
     weight: AtomicU32,
-    record_bytes: u32,
+    /// What it is charged for other than its shards: its record, settings, tags and filter.
+    record_bytes: AtomicUsize,
 }
 
 impl Account {
@@ -66,7 +67,7 @@ impl Account {
             reserved: share.reserved.into(),
             tickets: 0.into(),
             weight: share.weight.into(),
-            record_bytes: record_bytes as u32,
+            record_bytes: record_bytes.into(),
         }
     }
 
@@ -109,7 +110,7 @@ impl Account {
 
     #[inline]
     pub(crate) fn record_bytes(&self) -> usize {
-        self.record_bytes as usize
+        self.record_bytes.load(Relaxed)
     }
 
     /// What other tenants could ever take from this one.
@@ -140,6 +141,8 @@ pub(crate) struct Books {
     pub(super) until_check: u32,
     /// The bytes that the shard has earned the right to take from other tenants.
     pub(super) claim: u32,
+    /// Where the search for an absence to evict goes on.
+    pub(super) absence_cursor: u16,
     pub(crate) evictions: u64,
     pub(super) avoidable_misses: u64,
 }
@@ -178,7 +181,7 @@ pub(super) fn quantum(used: usize) -> usize {
 /// What a shard has been granted and does not use.
 #[inline]
 pub(super) fn spare(shard: &mut Locked<'_, '_>) -> Room {
-    let (used, len) = (shard.used(), shard.len());
+    let (used, len) = (shard.used(), shard.entries());
     Room {
         bytes: shard.books().granted - used,
         entries: (shard.books().counted as usize).saturating_sub(len),
@@ -277,6 +280,19 @@ impl Grant<'_> {
         self.entries += room.entries;
     }
 
+    /// Spends `bytes` of the grant on the tenant's records.
+    pub(super) fn spend_on_records(&mut self, bytes: usize) {
+        (self.pool, self.own) = (self.pool - bytes, self.own - bytes);
+        self.store.account.record_bytes.fetch_add(bytes, Relaxed);
+        self.store.update_tickets();
+    }
+
+    /// Takes back what was spent on records.
+    pub(super) fn recover_from_records(&mut self, bytes: usize) {
+        self.store.account.record_bytes.fetch_sub(bytes, Relaxed);
+        (self.pool, self.own) = (self.pool + bytes, self.own + bytes);
+    }
+
     /// Takes over what `other` holds, as far as it means anything to this tenant.
     pub(super) fn absorb(&mut self, mut other: Grant<'_>) {
         self.pool += mem::take(&mut other.pool);
@@ -328,7 +344,7 @@ impl Store {
         let account = &self.account;
         if most.is_some() && account.max_entries.fetch_min(UNBOUNDED, Relaxed) >= UNBOUNDED {
             self.index.each_shard(|shard| {
-                let uncounted = shard.len().saturating_sub(shard.books().counted as usize);
+                let uncounted = shard.entries().saturating_sub(shard.books().counted as usize);
                 shard.books().counted += uncounted as u32;
                 account.entries.fetch_add(uncounted, Relaxed);
             });

@@ -22,6 +22,7 @@ use super::Store;
 use super::account::{Grant, Room, Scarce, quantum, spare};
 use super::supplies::Need;
 use crate::raw::shard::Locked;
+use crate::raw::table::Build;
 use crate::runtime::{Core, Keep};
 
 /// The most entries that are evicted under one hold of a lock.
@@ -90,7 +91,7 @@ impl Store {
         }
         // A shard that is small for its share of the hashes, or for the entry, takes from others.
         let fit = match scarce {
-            Scarce::Entries => (shard.len() << depth) * 4 >= self.account.entries() * 3,
+            Scarce::Entries => (shard.entries() << depth) * 4 >= self.account.entries() * 3,
             _ => room.bytes * 4 <= used && (depth == 0 || (used << depth) * 4 >= granted * 3),
         };
         if fit { Ok(()) } else { Err(Need::Room(room)) }
@@ -181,7 +182,7 @@ impl Store {
     /// if its table is now too large. Runs no destructors.
     fn evict_somewhere(&self, room: Room, freed: &mut Grant<'_>) -> Option<u64> {
         let mut lane = self.core.memory.background_lane();
-        let mut hash = if cfg!(loom) { 0 } else { fastrand::u64(..) };
+        let mut hash = if cfg!(floodwall_loom) { 0 } else { fastrand::u64(..) };
         let mut unvisited = 1u64 << 32;
         loop {
             let mut shard = self.index.lock(hash, &mut lane);
@@ -189,14 +190,15 @@ impl Store {
             shard.books().note_scarce(room.entries > 0);
             let enough = |spare: Room| spare.bytes >= room.bytes && spare.entries >= room.entries;
             let mut misfit = false;
-            for _ in 0..(len / 16).clamp(1, BATCH) {
-                if enough(spare(&mut shard)) || shard.evict(None).is_none() {
+            // Evicting an absence frees no entry.
+            for _ in 0..(len / 16).clamp(1, BATCH) + room.entries.min(1) * (len - shard.entries()) {
+                if enough(spare(&mut shard)) || !(self.reap_here(&mut shard) || shard.evict(None).is_some()) {
                     break;
                 }
                 misfit |= Self::has_misfit(&mut shard, 1);
             }
             if shard.len() == 0 && shard.table().buckets() > 0 && spare(&mut shard).bytes < room.bytes {
-                shard.resize(0, &mut 0).expect("no table takes no memory");
+                shard.resize(Build::default(), &mut 0).expect("no table takes no memory");
             }
             let spare = spare(&mut shard);
             if (room.bytes > 0 && spare.bytes > 0) || (room.entries > 0 && spare.entries > 0) {

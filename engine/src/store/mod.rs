@@ -2,29 +2,38 @@
 
 mod account;
 mod counters;
+mod filter;
 mod lending;
+mod reaping;
 mod refit;
+mod settings;
 mod supplies;
+mod tags;
 mod write;
 
-use std::any::{Any, type_name};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::any::{TypeId, type_name};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use account::Books;
 use account::{Account, Room};
 use arc_swap::ArcSwapOption;
 use counters::Counters;
+pub use filter::{FilterBuilder, FilterConfig};
 use floodwall_policies::eviction::Policy;
+use floodwall_policies::expiry::NEVER;
 use lending::Debt;
+pub(crate) use settings::{Extension, Features};
+pub(crate) use tags::tag_hash;
+pub(crate) use write::Condition;
 
-use crate::config::Settings;
+use crate::config::{Settings, Share};
 use crate::raw::index::Index;
+use crate::raw::item::Item;
 use crate::raw::shard::Locked;
 use crate::runtime::{Core, Membership, Origin};
 use crate::sync::Mutex;
-use crate::{Error, MemoryStats, Storage, TenantStats};
+use crate::{MemoryStats, Storage, TenantStats};
 
 /// What a tenant takes beside its `Store` and its name: the counts of its `Arc`, `malloc`'s padding
 /// for both, and its share of the roster, the lottery and the table of names.
@@ -40,16 +49,27 @@ pub struct Store {
     pub(crate) core: Arc<Core>,
     /// The policy's time, in units of 2⁻³² ticks.
     progress: AtomicU64,
+    /// A time before which none of its entries ends.
+    pub(crate) next_end: AtomicU64,
     /// `None` if there are none beside those in `account`.
     settings: ArcSwapOption<Settings>,
-    /// Whether there is a weigher, which saves writes without one from loading the settings.
-    weighs: AtomicBool,
+    extension: OnceLock<Box<Extension>>,
+    /// The `Features` in use, which spares other tenants from looking for them.
+    features: AtomicU8,
+    /// The bits of an `f32`.
+    beta: AtomicU32,
     /// Held while another tenant evicts from this one.
     lending: Mutex<()>,
     debt: Debt,
     pub(crate) membership: Membership,
     pub(crate) name: Box<str>,
-    pub(crate) storage: &'static str,
+    pub(crate) storage: &'static StorageId,
+}
+
+/// Which `Storage` a store was created for.
+pub(crate) struct StorageId {
+    pub(crate) id: TypeId,
+    pub(crate) name: fn() -> &'static str,
 }
 
 impl Store {
@@ -63,61 +83,50 @@ impl Store {
         core: &Arc<Core>,
         id: u32,
         name: &str,
-        settings: &Settings,
+        share: Share,
         origin: Origin,
     ) -> Self {
         let record_bytes = Self::record_bytes(name);
         core.memory.add_bookkeeping(record_bytes);
         core.ledger.overdraw(record_bytes);
-        let store = Self {
+        Self {
             counters: Counters::default(),
             index: Index::new::<S::Layout>(Arc::clone(&core.memory), core.hasher.clone(), id),
-            account: Account::new(settings.share, record_bytes),
+            account: Account::new(share, record_bytes),
             core: Arc::clone(core),
             progress: AtomicU64::new(0),
+            next_end: AtomicU64::new(NEVER),
             settings: ArcSwapOption::empty(),
-            weighs: AtomicBool::new(false),
+            extension: OnceLock::new(),
+            features: AtomicU8::new(0),
+            beta: (Settings::DEFAULT.timing.beta as f32).to_bits().into(),
             lending: Mutex::default(),
             debt: Debt::default(),
             membership: Membership::new(origin),
             name: name.into(),
-            storage: type_name::<S>(),
-        };
-        store.keep_settings(settings.clone());
-        store
+            storage: const { &StorageId { id: TypeId::of::<S>(), name: type_name::<S> } },
+        }
     }
 
-    /// Replaces the settings, and evicts what no longer fits them.
-    pub(crate) fn configure(&self, settings: Settings) -> Result<(), Error> {
-        settings.check()?;
-        let share = settings.share;
-        self.core.reassign(self, share)?;
-        self.keep_settings(settings);
-        self.set_max_entries(share.max_entries);
-        while let Some(excess) = self.account.excess() {
-            if self.surrender(excess).is_empty() {
-                break; // Writes in progress hold the rest, and will give it back.
+    /// Whether a plain read may return this item. With `touch`, it then counts as read.
+    #[inline(always)]
+    pub(crate) fn is_fresh(&self, item: Item<'_>, touch: bool) -> bool {
+        item.header().is_plain() || (!item.header().is_absent() && self.is_current(item, touch))
+    }
+
+    /// Whether an item with extras has neither expired nor been invalidated.
+    #[inline(never)]
+    pub(crate) fn is_current(&self, item: Item<'_>, touch: bool) -> bool {
+        let (lifetime, tags) = item.extras();
+        if let Some(lifetime) = lifetime {
+            let now = self.core.clock.now_against(lifetime.fresh_until());
+            if now >= lifetime.fresh_until() {
+                return false;
+            } else if touch {
+                lifetime.touch(now);
             }
         }
-        self.core.call_housekeeper();
-        Ok(())
-    }
-
-    fn keep_settings(&self, settings: Settings) {
-        let weighs = settings.weigher.is_some();
-        if weighs || self.weighs.load(Relaxed) {
-            self.settings.store(Some(Arc::new(settings)));
-        }
-        self.weighs.store(weighs, Relaxed);
-    }
-
-    /// Calls `f` with the weigher, if there is one.
-    #[inline]
-    pub(crate) fn with_weigher<W: Any, T>(&self, f: impl FnOnce(&W) -> T) -> Option<T> {
-        if !self.weighs.load(Relaxed) {
-            return None;
-        }
-        self.settings.load().as_ref()?.weigher.as_ref()?.downcast_ref().map(f)
+        !self.is_invalidated(tags)
     }
 
     /// Removes every entry, and leaves their memory to be freed by others.
@@ -126,6 +135,7 @@ impl Store {
     }
 
     fn clear_and(&self, mut visit: impl FnMut(&mut Locked<'_, '_>)) {
+        self.cut_off_all_loads();
         let mut debris = Vec::new();
         let mut grant = self.grant();
         self.index.each_shard(|shard| {
@@ -146,10 +156,8 @@ impl Store {
     pub(crate) fn close(&self) -> TenantStats {
         let ((hits, misses), mut evictions) = (self.counters.read(), 0);
         self.clear_and(|shard| evictions += shard.books().evictions);
-        if self.weighs.swap(false, Relaxed) {
-            self.settings.store(None);
-        }
-        TenantStats { hits, misses, evictions, ..TenantStats::default() }
+        self.drop_settings();
+        TenantStats { hits, misses, evictions, loads: self.load_stats(), ..TenantStats::default() }
     }
 
     #[inline]
@@ -159,7 +167,7 @@ impl Store {
 
     /// Whether the tenant has nothing but its record.
     pub(crate) fn is_vacant(&self) -> bool {
-        self.account.granted() == self.account.record_bytes()
+        self.account.granted() == self.account.record_bytes() && !self.has(Features::FILTER)
     }
 
     /// Called as a handle goes, which may be the last.
@@ -178,8 +186,8 @@ impl Store {
         self.index.each_shard(|shard| {
             shard.validate();
             total.bytes += shard.used() + account::spare(shard).bytes;
-            total.entries += shard.len();
-            used += shard.totals().charge + self.core.memory.table_charge(shard.table().buckets());
+            total.entries += shard.entries();
+            used += shard.totals().charge + self.core.memory.table_charge(shard.table().build());
         });
         assert_eq!(total.bytes, self.account.granted());
         assert!(!self.counts_entries() || total.entries == self.account.entries());
@@ -190,12 +198,18 @@ impl Store {
     /// The tenant's statistics, and its part of the cache's memory.
     pub(crate) fn stats(&self) -> (TenantStats, MemoryStats) {
         let (hits, misses) = self.counters.read();
-        let mut stats =
-            TenantStats { hits, misses, bytes: self.account.record_bytes(), ..TenantStats::default() };
+        let mut stats = TenantStats {
+            hits,
+            misses,
+            loads: self.load_stats(),
+            bytes: self.account.record_bytes(),
+            ..TenantStats::default()
+        };
         let (mut memory, mut shadowed) = (MemoryStats::default(), 0);
         self.index.each_shard(|shard| {
             let (totals, buckets) = (shard.totals(), shard.table().buckets());
-            stats.entries += shard.len();
+            stats.entries += shard.entries();
+            stats.absences += shard.len() - shard.entries();
             stats.bytes += shard.used();
             stats.evictions += shard.books().evictions;
             stats.avoidable_misses += shard.books().avoidable_misses;
@@ -206,7 +220,7 @@ impl Store {
             memory.headers += totals.headers;
             memory.rounding += totals.charge - totals.payload - totals.headers;
             memory.policy += policy;
-            memory.index += self.core.memory.table_charge(buckets) - policy;
+            memory.index += self.core.memory.table_charge(shard.table().build()) - policy;
         });
         stats.avoidable_with_bytes = stats.bytes / stats.entries.max(1) * shadowed;
         // Shards are read one after another, while memory may pass from one to the next.

@@ -7,16 +7,16 @@ use super::account::Room;
 use super::supplies::{Need, Refusal, Supplies};
 use crate::raw::rebuild::Merge;
 use crate::raw::shard::{Locked, SHARD_BYTES};
-use crate::raw::table::Table;
+use crate::raw::table::{Build, Table};
 
 /// The tables that a shard is to get.
 #[derive(Clone, Copy)]
 struct Plan {
     /// The table that this plan replaces.
     table: Table,
-    /// The buckets of one table for all the entries, and of each of two if the shard should split.
-    whole: usize,
-    halves: Option<usize>,
+    /// One table for all the entries, and each of two if the shard should split.
+    whole: Build,
+    halves: Option<Build>,
 }
 
 impl Store {
@@ -33,15 +33,16 @@ impl Store {
         }
     }
 
-    /// Gives the shard for `hash` a table that suits it, and room for a new key. Returns `false` if
+    /// Gives the shard for `hash` a table that suits it, has room for a new key, and is `timed` if
+    /// that is asked for. Returns `false` if
     /// it has to make do with the one that it has.
-    pub(super) fn refit(&self, hash: u64, supplies: &mut Supplies<'_>) -> Result<bool, Refusal> {
+    pub(super) fn refit(&self, hash: u64, timed: bool, supplies: &mut Supplies<'_>) -> Result<bool, Refusal> {
         supplies.begin()?;
         let mut plan = None;
         loop {
             let mut lane = self.core.memory.lane();
             let mut shard = self.index.lock(hash, &mut lane);
-            let result = self.try_refit(&mut shard, &mut plan, supplies);
+            let result = self.try_refit(&mut shard, timed, &mut plan, supplies);
             supplies.grant.withdraw(&mut shard);
             drop(shard);
             drop(lane);
@@ -65,6 +66,7 @@ impl Store {
     fn try_refit(
         &self,
         shard: &mut Locked<'_, '_>,
+        timed: bool,
         kept: &mut Option<Plan>,
         supplies: &mut Supplies<'_>,
     ) -> Result<bool, Need> {
@@ -74,16 +76,15 @@ impl Store {
         }
         // Evicting for a larger table must not make it look needless.
         let (table, len) = (shard.table(), shard.len());
-        let fits = |plan: &Plan| plan.table == table && len < sizing::capacity(plan.whole);
+        let fits = |plan: &Plan| plan.table == table && len < sizing::capacity(plan.whole.buckets);
         let mut contents = shard.contents();
         loop {
-            let Some(mut plan) = kept.filter(fits).or_else(|| self.plan(shard, contents)) else {
+            let Some(mut plan) = kept.filter(fits).or_else(|| self.plan(shard, contents, timed)) else {
                 return Ok(!shard.contents().fills(shard.table().buckets()));
             };
-            let charge = |buckets| self.core.memory.table_charge(buckets);
-            let new =
-                plan.halves.map_or(0, |buckets| 2 * charge(buckets) + SHARD_BYTES).max(charge(plan.whole));
-            let growth = new.saturating_sub(charge(plan.table.buckets()));
+            let charge = |build| self.core.memory.table_charge(build);
+            let new = plan.halves.map_or(0, |build| 2 * charge(build) + SHARD_BYTES).max(charge(plan.whole));
+            let growth = new.saturating_sub(charge(plan.table.build()));
             let total = Room { bytes: shard.used() + growth, entries: 0 };
             let funded = supplies.grant.fund(shard, total).is_ok();
             if !funded && !contents.crowded && kept.is_none() && plan.table.buckets() > 0 {
@@ -95,25 +96,27 @@ impl Store {
                 return Err(Need::Room(Room { bytes: growth, entries: 0 }));
             }
 
-            if let Some(buckets) = plan.halves.take()
-                && shard.split(buckets, &mut supplies.saved).map_err(Need::Memory)?
+            if let Some(build) = plan.halves.take()
+                && shard.split(build, &mut supplies.saved).map_err(Need::Memory)?
             {
                 return Ok(true);
             }
-            if plan.whole == plan.table.buckets() {
+            if plan.whole == plan.table.build() {
                 return Ok(false);
             }
             return shard.resize(plan.whole, &mut supplies.saved).map(|()| true).map_err(Need::Memory);
         }
     }
 
-    fn plan(&self, shard: &Locked<'_, '_>, contents: Contents) -> Option<Plan> {
+    fn plan(&self, shard: &Locked<'_, '_>, contents: Contents, timed: bool) -> Option<Plan> {
         let (table, buckets) = (shard.table(), shard.table().buckets());
         let size = match contents {
             _ if contents.fills(buckets) => Contents::grown,
             _ if contents.rattles_in(buckets) || contents.misfits(buckets) => Contents::fitted,
+            _ if timed && !table.build().timed => Contents::fitted,
             _ => return None,
         };
+        let size = |contents| Build { buckets: size(contents), timed: timed || table.build().timed };
         let half = Contents { entries: contents.entries.div_ceil(2), bytes: contents.bytes / 2, ..contents };
         let splits = contents.entries >= sizing::split_at(1 << shard.prefix().depth, self.core.writers);
         Some(Plan { table, whole: size(contents), halves: splits.then(|| size(half)) })
@@ -127,7 +130,7 @@ impl Store {
         let (contents, buckets) = (shard.contents(), shard.table().buckets());
         let fitted = if contents.entries == 0 { 0 } else { contents.fitted() };
         if fitted < buckets && (contents.rattles_in(buckets) || contents.misfits(buckets)) {
-            let _ = shard.resize(fitted, &mut 0); // It is tried again as more entries go.
+            let _ = shard.resize(Build { buckets: fitted, ..shard.table().build() }, &mut 0); // It is tried again as more entries go.
         }
         grant.withdraw(&mut shard);
         drop(shard);
@@ -142,11 +145,10 @@ impl Store {
             let mut shard = self.index.lock(hash, &mut lane);
             let contents = shard.contents();
             let most = sizing::split_at(1 << shard.prefix().depth >> 1, self.core.writers) / 4;
-            let plan = |entries: usize, charged: usize| {
+            let plan = |entries: usize| {
                 let bytes = contents.bytes / contents.entries.max(1) * entries;
-                let buckets = if entries == 0 { 0 } else { Contents { entries, bytes, ..contents }.fitted() };
-                (entries <= most && self.core.memory.table_charge(buckets) <= charged + SHARD_BYTES)
-                    .then_some(buckets)
+                (entries <= most)
+                    .then(|| if entries == 0 { 0 } else { Contents { entries, bytes, ..contents }.fitted() })
             };
             let merge = if contents.entries <= most { shard.merge(plan) } else { Merge::No };
             drop(shard);

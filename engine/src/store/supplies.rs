@@ -8,9 +8,9 @@ use super::account::{Grant, Room, Scarce};
 use crate::Error;
 use crate::limits::TIMEOUT;
 use crate::raw::memory::Shortfall;
-use crate::raw::table::Table;
+use crate::raw::table::Build;
 use crate::runtime::Relief;
-use crate::sync::yield_now;
+use crate::sync::thread::yield_now;
 
 /// How often a write that is alone and finds no room looks again, in case a reader was passing.
 const LAST_LOOKS: u32 = 3;
@@ -26,8 +26,10 @@ pub(super) enum Need {
     Room(Room),
     /// The shard has earned a claim of this many bytes on other tenants.
     Claim(usize),
-    /// A table of another size.
-    Table,
+    /// Entries elsewhere have ended, and should go before a live one does.
+    Reaping(Scarce),
+    /// A table of another size, or one that is `timed`.
+    Table { timed: bool },
 }
 
 /// Why a write stores nothing.
@@ -38,9 +40,10 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    pub(super) fn into_result(self) -> Result<(), Error> {
+    /// `Ok(false)` for "not stored", or the error.
+    pub(super) fn into_result(self) -> Result<bool, Error> {
         match self {
-            Self::CachingOff => Ok(()),
+            Self::CachingOff => Ok(false),
             Self::Failed(error) => Err(error),
         }
     }
@@ -95,7 +98,11 @@ impl<'a> Supplies<'a> {
             Need::Advance => self.advance(),
             Need::Memory(shortfall) => self.relieve(shortfall),
             Need::Room(room) => self.secure(room),
-            Need::Table | Need::Claim(_) => unreachable!("the store sees to these"),
+            Need::Reaping(scarce) => {
+                self.store.reap_overdue(scarce);
+                Ok(())
+            }
+            Need::Table { .. } | Need::Claim(_) => unreachable!("the store sees to these"),
         }
     }
 
@@ -103,11 +110,11 @@ impl<'a> Supplies<'a> {
     pub(super) fn begin(&mut self) -> Result<(), Refusal> {
         let (store, size) = (self.store, self.size);
         let (budget, limit) = (store.core.ledger.budget(), store.account.limit());
-        let least_table = store.core.memory.tables.geometry().rounded(Table::size(1));
+        let least_table = store.core.memory.table_charge(Build { buckets: 1, timed: true });
         let room = store.core.ledger.ceiling().saturating_sub(store.core.memory.bookkeeping() + least_table);
         if store.is_closed() {
             return Err(Error::TenantRemoved.into());
-        } else if budget == 0 || store.account.max_entries() == 0 {
+        } else if store.holds_nothing() {
             return Err(Refusal::CachingOff);
         } else if size + least_table + store.account.record_bytes() > limit {
             return Err(Error::OverLimit { size, limit }.into());
@@ -138,7 +145,7 @@ impl<'a> Supplies<'a> {
                 return Ok(());
             };
             let after = store.account.granted() - self.grant.own + self.size;
-            if !store.borrow(&mut self.grant, bytes, after, false) {
+            if !store.reap_overdue(Scarce::Pool) && !store.borrow(&mut self.grant, bytes, after, false) {
                 self.wait(Scarce::Pool)?;
             }
         }
@@ -158,6 +165,7 @@ impl<'a> Supplies<'a> {
             };
             let after = store.account.granted() - self.grant.own + room.bytes;
             let found = match scarce {
+                _ if store.reap_overdue(scarce) => true,
                 Scarce::Entries => self.evict_own(Room { bytes: 0, entries }),
                 Scarce::Limit => self.evict_own(Room {
                     bytes: after.saturating_sub(store.account.limit()).clamp(1, room.bytes),
@@ -236,5 +244,25 @@ impl Drop for Supplies<'_> {
         self.store.core.memory.budget.refund(self.saved);
         self.grant.release();
         self.store.core.gathering.fetch_sub(usize::from(self.effort.is_some()), Relaxed);
+    }
+}
+
+impl Store {
+    /// Charges the tenant for `bytes` that it keeps outside its shards, and evicts to make room.
+    /// Returns `false` if caching is off.
+    pub(crate) fn charge_records(&self, bytes: usize) -> Result<bool, Error> {
+        let mut supplies = Supplies::new(self, bytes);
+        if let Err(refusal) = supplies.provide(Need::Room(Room { bytes, entries: 0 })) {
+            return refusal.into_result();
+        }
+        self.core.charge_record(bytes);
+        self.core.memory.add_bookkeeping(bytes);
+        supplies.grant.spend_on_records(bytes);
+        Ok(true)
+    }
+
+    pub(crate) fn refund_records(&self, bytes: usize) {
+        self.grant().recover_from_records(bytes);
+        self.core.memory.remove_bookkeeping(bytes);
     }
 }

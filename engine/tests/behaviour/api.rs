@@ -1,10 +1,11 @@
 //! The calls that users are promised, as they would write them.
 
+use std::io;
 use std::sync::{LazyLock, Mutex};
 
-use floodwall::{Cache, Objects, Ref, Tenant, TenantConfig};
+use floodwall::{Cache, LoadError, ManualClock, Objects, Ref, Tenant, TenantConfig};
 
-use crate::traffic::MIB;
+use crate::traffic::{MIB, MINUTE};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -61,5 +62,42 @@ fn tenants() -> Outcome {
     cache.tenant_with("trial", TenantConfig::new().limit(4 * MIB).max_entries(1000))?;
     assert!(cache.tenant_with("greedy", TenantConfig::new().reserved(40 * MIB)).is_err());
     cache.resize(128 * MIB)?;
+    Ok(())
+}
+
+#[test]
+fn expiry() -> Outcome {
+    let clock = ManualClock::new();
+    let cache = Cache::builder(64 * MIB).clock(clock.clone()).build()?;
+    let pages = cache.tenant_with("pages", TenantConfig::new().ttl(10 * MINUTE))?;
+
+    pages.insert("home", "<html>")?; // A tenant's TTL is jittered by default, only ever downwards.
+    pages.insert_with_ttl("token", "secret", MINUTE)?; // An entry's own TTL is exact.
+    clock.advance(MINUTE);
+    assert!(pages.get("token").is_none() && pages.get("home").is_some());
+    clock.advance(9 * MINUTE);
+    cache.maintain(); // Does all pending housekeeping now. Only tests need it.
+    assert_eq!(pages.stats().entries, 0);
+    Ok(())
+}
+
+fn query(row: &str) -> io::Result<Vec<u8>> {
+    Ok(row.into())
+}
+
+#[tokio::test]
+async fn loading() -> Outcome {
+    let config = TenantConfig::new().ttl(10 * MINUTE).negative_ttl(MINUTE).stale_if_error(60 * MINUTE);
+    let users = Cache::new(64 * MIB)?.tenant_with("users", config)?;
+
+    assert_eq!(*users.get_or_load("alice", || query("admin"))?, *b"admin");
+    assert_eq!(*users.get_or_load_async("bob", async { query("guest") }).await?, *b"guest");
+
+    let no_row = || io::Result::Ok(None::<Vec<u8>>);
+    assert!(users.get_or_load_optional("nobody", no_row)?.is_none()); // Remembered for a minute.
+
+    struct Down(u16); // The loader's own error comes back, and need not implement `Error`.
+    let failed = users.get_or_load("carol", || Err::<Vec<u8>, _>(Down(503)));
+    assert!(matches!(failed, Err(LoadError::Origin(down)) if down.0 == 503));
     Ok(())
 }

@@ -1,10 +1,15 @@
 //! The cache as its users see it. Tests that measure the whole process are in `process.rs`.
-#![cfg(not(loom))]
+#![cfg(not(floodwall_loom))]
 
 mod api;
+mod daily;
+mod expiry;
+mod loading;
 mod memory;
 mod model;
 mod objects;
+mod penetration;
+mod refreshing;
 mod store;
 mod tenants;
 mod traffic;

@@ -28,11 +28,6 @@ fn counted(drops: &Arc<AtomicUsize>, then: impl Fn() + Send + Sync + 'static) ->
     }))
 }
 
-/// Unwinds without the panic hook's noise.
-fn fail() {
-    std::panic::resume_unwind(Box::new("on purpose"));
-}
-
 #[test]
 fn keys_with_the_same_hash_each_have_their_own_value() {
     #[derive(PartialEq, Eq)]
@@ -83,12 +78,12 @@ fn a_key_whose_hash_or_eq_panics_loses_nothing() {
     struct Touchy(u8);
     impl Hash for Touchy {
         fn hash<H: Hasher>(&self, _: &mut H) {
-            (self.0 == 1).then(fail);
+            (self.0 == 1).then(|| fail());
         }
     }
     impl PartialEq for Touchy {
         fn eq(&self, other: &Self) -> bool {
-            (self.0 == 2 || other.0 == 2).then(fail);
+            (self.0 == 2 || other.0 == 2).then(|| fail());
             self.0 == other.0
         }
     }

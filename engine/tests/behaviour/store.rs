@@ -132,7 +132,7 @@ fn unusable_budgets_are_refused_with_the_numbers() {
     assert!(message.contains("1000 bytes") && message.contains("262144"), "{message}");
     assert!(matches!(Cache::new(usize::MAX), Err(Error::BudgetTooLarge { .. })));
     for share in [0.0, -1.0, 1.5, f64::NAN] {
-        assert!(matches!(Cache::new(Budget::share(share)), Err(Error::InvalidShare { .. })));
+        assert!(matches!(Cache::new(Budget::share(share)), Err(Error::OutOfRange { .. })));
     }
     let budget = |share| Cache::new(Budget::share(share)).unwrap().stats().budget;
     assert!(budget(0.02).abs_diff(2 * budget(0.01)) <= 2);

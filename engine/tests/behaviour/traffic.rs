@@ -1,9 +1,11 @@
 //! Keys, values and requests for the other tests.
 
 use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use floodwall::{Cache, Tenant};
+use floodwall::{Bytes, Cache, Entry, Guard, ManualClock, Storage, Tenant, TenantConfig};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -58,4 +60,46 @@ pub fn audit(cache: &Cache) {
     let stats = cache.stats();
     assert!(stats.bytes <= stats.budget || stats.budget == 0, "{stats:?}");
     assert_eq!(stats.bytes, stats.memory.total());
+}
+
+pub const MILLISECOND: Duration = Duration::from_millis(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const MINUTE: Duration = Duration::from_secs(60);
+
+/// A cache of 16 MiB on a manual clock, and its one tenant.
+pub fn timed<S: Storage>(config: TenantConfig<S>) -> (ManualClock, Cache, Tenant<S>) {
+    let clock = ManualClock::new();
+    let cache = Cache::builder(16 * MIB).hash_seed(1).clock(clock.clone()).build().unwrap();
+    let tenant = cache.tenant_with("t", config).unwrap();
+    (clock, cache, tenant)
+}
+
+/// What a loader returns.
+pub type Answer<T = &'static str> = Result<T, &'static str>;
+
+/// A loader for a key that should not be loaded.
+pub fn unasked() -> Answer {
+    panic!("the origin was asked")
+}
+
+/// The guard for a key that should be missing, or due.
+#[track_caller]
+pub fn guard<'a>(tenant: &'a Tenant, key: &str) -> Guard<'a, Bytes> {
+    match tenant.entry(key).unwrap() {
+        Entry::Miss(guard) => guard,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Polls a future once.
+pub fn poll<T>(future: &mut Pin<Box<impl Future<Output = T> + ?Sized>>) -> Option<T> {
+    match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+/// Unwinds without the panic hook's noise.
+pub fn fail() -> ! {
+    std::panic::resume_unwind(Box::new("on purpose"))
 }

@@ -19,9 +19,6 @@ mod rank;
 mod state;
 mod window;
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
 use census::Census;
 use hand::Hand;
 use history::Place;
@@ -30,6 +27,8 @@ use rank::{Scale, Wait};
 use state::{BYTES_PER_WEIGHT, Zone};
 pub use state::{Size, State, Tick};
 use window::Window;
+
+use crate::Word;
 
 /// The states that are examined together. A bucket has at most this many slots.
 pub const LANES: usize = 8;
@@ -82,26 +81,6 @@ pub struct Fingerprint {
     pub position: u32,
     /// Bits that are independent of `position`. The upper 48 are used.
     pub bits: u64,
-}
-
-/// A word of the policy's own memory. Only the policy uses it, but it lies where stray readers of
-/// an earlier table may still look, so it is accessed atomically.
-#[derive(Debug, Default)]
-#[repr(transparent)]
-pub struct Word(AtomicU64);
-
-impl Word {
-    /// Its value.
-    #[inline(always)]
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    /// Changes its value.
-    #[inline(always)]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
 }
 
 /// A shard's table, as the policy sees it. Readers may apply [`State::hit`] at any moment; losing

@@ -28,15 +28,18 @@ pub(super) enum Zone {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tick(pub u8);
 
-/// An entry's size to within a factor of two, from 1 (under 64 bytes) to 15 (512 KiB or more).
+/// An entry's size to within a factor of two, from 1 (under 64 bytes) to 14 (256 KiB or more).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub(super) u16);
 
 impl Size {
+    /// Marks an absence, which ranks as the largest of entries.
+    const ABSENCE: Self = Self(15);
+
     /// The size of an entry that takes `bytes`.
     #[inline]
     pub fn of(bytes: usize) -> Self {
-        Self((bytes | 32).ilog2().min(19) as u16 - 4)
+        Self((bytes | 32).ilog2().min(18) as u16 - 4)
     }
 
     /// The size, in units of about `BYTES_PER_WEIGHT`.
@@ -62,6 +65,22 @@ impl State {
     #[inline]
     pub(super) fn new(now: Tick, uses: u16, zone: Zone, size: Size) -> Self {
         Self(u16::from(now.0) & STAMP | uses.min(MAX_USES) << USES_SHIFT | zone as u16 | size.0 << SIZE_SHIFT)
+    }
+
+    /// The state of a remembered absence. It skips admission, since it evicts only other absences.
+    pub fn absence(now: Tick) -> Self {
+        Self::new(now, 1, Zone::Main, Size::ABSENCE)
+    }
+
+    /// Whether it is that of an absence.
+    #[inline]
+    pub fn is_absence(self) -> bool {
+        self.size() == Size::ABSENCE
+    }
+
+    /// Its idle time per use, for listing the hottest entries first.
+    pub fn coldness(self, now: Tick) -> u16 {
+        (2 * self.age(now) + 1) * 72 / (self.uses() + 2)
     }
 
     /// The state after a hit, or `None` if that changes nothing. Hits within a tick are one use.

@@ -1,14 +1,18 @@
 //! A tenant's settings.
 
-use std::any::Any;
+mod loading;
+mod settings;
+
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::limits::MIN_LIMIT;
-use crate::storage::Weigher;
-use crate::{Boxed, Bytes, Error};
+pub(crate) use settings::{Hooks, Settings, Share, Timing};
+
+use crate::clock::Clock;
+use crate::raw::notice::Listener;
+use crate::{Boxed, Bytes, Cause, Storage};
 
 /// A tenant's storage and settings, for [`Cache::tenant_with`](crate::Cache::tenant_with).
 ///
@@ -27,41 +31,6 @@ use crate::{Boxed, Bytes, Error};
 pub struct TenantConfig<S = Bytes> {
     pub(crate) settings: Settings,
     storage: PhantomData<fn() -> S>,
-}
-
-/// A [`TenantConfig`] without its type.
-#[derive(Clone, Default)]
-pub(crate) struct Settings {
-    pub(crate) share: Share,
-    /// A `Weigher<K, V>`.
-    pub(crate) weigher: Option<Arc<dyn Any + Send + Sync>>,
-}
-
-/// The settings that decide how much of the cache a tenant gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Share {
-    pub(crate) reserved: usize,
-    pub(crate) limit: usize,
-    pub(crate) max_entries: Option<usize>,
-    pub(crate) weight: u32,
-}
-
-impl Default for Share {
-    fn default() -> Self {
-        Self { reserved: 0, limit: usize::MAX, max_entries: None, weight: 1 }
-    }
-}
-
-impl Settings {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        match self.share {
-            Share { weight: 0, .. } => Err(Error::ZeroWeight),
-            Share { limit, reserved, .. } if limit < reserved.max(MIN_LIMIT) => {
-                Err(Error::LimitTooSmall { limit, reserved })
-            }
-            _ => Ok(()),
-        }
-    }
 }
 
 impl TenantConfig {
@@ -91,11 +60,13 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> TenantConfi
     /// # Ok::<(), floodwall::Error>(())
     /// ```
     pub fn objects(heap_bytes: impl Fn(&K, &V) -> usize + Send + Sync + 'static) -> Self {
-        let weigher: Weigher<K, V> = Box::new(heap_bytes);
-        Self::with(Settings { weigher: Some(Arc::new(weigher)), ..Settings::default() })
+        let mut settings = Settings::DEFAULT;
+        settings.change_hooks::<Boxed<K, V>>(|hooks| hooks.weigher = Some(Arc::new(heap_bytes)));
+        Self::with(settings)
     }
 }
 
+/// # Memory
 impl<S> TenantConfig<S> {
     pub(crate) fn with(settings: Settings) -> Self {
         Self { settings, storage: PhantomData }
@@ -128,6 +99,36 @@ impl<S> TenantConfig<S> {
     }
 }
 
+impl<S: Storage> TenantConfig<S> {
+    /// Calls `listener` with each entry that leaves the tenant, and why.
+    ///
+    /// It runs outside any lock, so it may use the cache: usually on the thread that caused the
+    /// removal, before that call returns, and otherwise on another soon after. A panic in it is
+    /// reported by the panic hook, and goes no further.
+    pub fn on_removal(
+        mut self,
+        listener: impl Fn(&S::Key, &S::Value, Cause) + Send + Sync + 'static,
+    ) -> Self {
+        let listener = Arc::new(listener);
+        self.settings.listener = Some(Arc::new(move |clock: Clock| {
+            let listener = Arc::clone(&listener);
+            Listener::new::<S::Layout>(move |item, key, value, cause| {
+                let expired = item.extras().0.is_some_and(|lifetime| lifetime.fresh_until() <= clock.now());
+                S::view(key, value, |key, value| {
+                    listener(key, value, if expired { Cause::Expired } else { cause })
+                });
+            })
+        }));
+        self
+    }
+}
+
+impl<S> TenantConfig<S> {
+    pub(crate) fn checked(self) -> Result<Arc<Settings>, crate::Error> {
+        self.settings.check().map(|()| Arc::new(self.settings))
+    }
+}
+
 impl<S> Clone for TenantConfig<S> {
     fn clone(&self) -> Self {
         Self::with(self.settings.clone())
@@ -136,6 +137,11 @@ impl<S> Clone for TenantConfig<S> {
 
 impl<S> fmt::Debug for TenantConfig<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TenantConfig").field("share", &self.settings.share).finish_non_exhaustive()
+        let Settings { share, timing, loading, .. } = &self.settings;
+        f.debug_struct("TenantConfig")
+            .field("share", share)
+            .field("timing", timing)
+            .field("loading", loading)
+            .finish_non_exhaustive()
     }
 }

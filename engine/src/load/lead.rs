@@ -1,0 +1,211 @@
+//! The leader's side of a flight.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use async_lock::SemaphoreGuardArc;
+
+use super::error::Failure;
+use super::flight::Outcome;
+use super::scope::Scope;
+use super::state::Count;
+use super::wait::Patience;
+use super::{Flight, LoadError, Loader};
+use crate::raw::index::Typed;
+use crate::raw::probe::Probe;
+use crate::storage::RawValue;
+use crate::store::Condition;
+use crate::writer::Writer;
+use crate::{EntryOptions, Error, Key, Ref, Storable, Storage};
+
+/// A value, or `None` for an absence.
+pub(super) type Loaded<'a, S> = Option<Ref<'a, RawValue<S>>>;
+
+/// The duty to load one key. Dropping it hands that to a follower.
+pub(crate) struct Lead<S: Storage> {
+    pub(super) store: Typed<S::Layout>,
+    pub(super) flight: Arc<Flight>,
+    /// A second copy of the key, for the entry. `None` once the flight has landed.
+    key: Option<S::OwnedKey>,
+    /// Whether there is an old value, which others are served meanwhile.
+    pub(super) refreshes: bool,
+    /// Whether the tenant's loader has it. If that fails to finish, running it again will not help.
+    registered: bool,
+    pub(super) turn: Option<SemaphoreGuardArc>,
+    started: Option<Duration>,
+}
+
+impl<S: Storage> Lead<S> {
+    pub(super) fn new(
+        store: &Typed<S::Layout>,
+        flight: Arc<Flight>,
+        key: S::OwnedKey,
+        refreshes: bool,
+    ) -> Self {
+        Self {
+            store: store.clone(),
+            flight,
+            key: Some(key),
+            refreshes,
+            registered: false,
+            turn: None,
+            started: None,
+        }
+    }
+
+    pub(super) fn key(&self) -> &S::OwnedKey {
+        self.flight.key.downcast_ref().expect("a tenant's flights have its keys")
+    }
+
+    /// Gives the lead to the tenant's own loader.
+    pub(super) fn hand_to(mut self, loader: &Loader<S>) {
+        self.registered = true;
+        self.store.loads().refreshing.fetch_add(self.refreshes.into(), Relaxed);
+        loader(self);
+    }
+
+    /// Takes a turn among the tenant's concurrent loads, if it needs one and one is free.
+    pub(super) fn try_turn(&mut self) -> bool {
+        let turns = self.store.loads().turns().filter(|_| self.turn.is_none() && !Scope::any_of(&self.store));
+        turns.is_none_or(|turns| turns.try_acquire_arc().map(|turn| self.turn = Some(turn)).is_some())
+    }
+
+    /// Waits for a turn.
+    pub(super) async fn turn(&mut self, patience: &mut Patience) -> Result<(), Failure> {
+        let Some(turns) = (!self.try_turn()).then(|| self.store.loads().turns()).flatten() else {
+            return Ok(());
+        };
+        let timeout = self.store.with_settings(|settings| settings.loading.timeout);
+        self.turn = patience.wait(timeout, turns.acquire_arc()).await;
+        if self.turn.is_none() {
+            self.store.loads().count(Count::Busy);
+            return Err(LoadError::Busy(timeout));
+        }
+        Ok(())
+    }
+
+    /// Notes that the origin is being asked now.
+    pub(super) fn start(&mut self) {
+        self.store.loads().count(Count::Started);
+        if self.refreshes {
+            self.store.loads().count(Count::Refreshes);
+        }
+        self.started = Some(self.store.core.clock.precise());
+    }
+
+    /// Notes that it has answered, and returns how many milliseconds that took.
+    fn stop(&mut self) -> u64 {
+        let time = self
+            .started
+            .take()
+            .map_or(Duration::ZERO, |started| self.store.core.clock.precise().saturating_sub(started));
+        self.store.loads().add(Count::Micros, time.as_micros() as u64);
+        self.turn = None;
+        (time.as_micros() as u64).div_ceil(1000)
+    }
+
+    /// Lands the flight with what a loader returned. `store` is this lead's, borrowed for longer.
+    pub(super) fn finish<'a, V>(
+        self,
+        store: &'a Typed<S::Layout>,
+        result: Result<Option<V>, Failure>,
+        options: Option<&EntryOptions>,
+    ) -> Result<Loaded<'a, S>, Failure>
+    where
+        (S::OwnedKey, V): Storable<S>,
+    {
+        match result {
+            Ok(Some(value)) => Ok(Some(self.fill(store, value, options)?)),
+            Ok(None) => {
+                self.fill_absent();
+                Ok(None)
+            }
+            Err(failure) => self.fail(store, failure).map(Some),
+        }
+    }
+
+    pub(super) fn fill<'a, V>(
+        mut self,
+        store: &'a Typed<S::Layout>,
+        value: V,
+        options: Option<&EntryOptions>,
+    ) -> Result<Ref<'a, RawValue<S>>, Error>
+    where
+        (S::OwnedKey, V): Storable<S>,
+    {
+        let (loaded_in, key) = (Some(self.stop()), self.key.take().expect("a flight lands once"));
+        let written = (key, value)
+            .write(Writer { loaded_in, ..Writer::new(store, Condition::Landing(&self.flight), options) });
+        let value = written.value.ok_or_else(|| written.stored.expect_err("only an error loses the value"));
+        self.land(|| match &value {
+            Ok(value) => Outcome::Value(Box::new(Ref::to_kept(value))),
+            Err(error) => Outcome::Failed(error.clone().into()),
+        });
+        value
+    }
+
+    pub(super) fn fill_absent(mut self) {
+        self.stop();
+        let (key, condition) =
+            (self.key.take().expect("a flight lands once"), Condition::Landing(&self.flight));
+        if self.store.with_settings(|settings| settings.timing.negative_ttl.is_some()) {
+            S::write_absence(key, Writer::new(&self.store, condition, None));
+        } else {
+            self.store.remove(&key.probe(), condition);
+        }
+        self.land(|| Outcome::Absent);
+    }
+
+    /// Returns the old value if that may be served.
+    pub(super) fn fail<'a>(
+        mut self,
+        store: &'a Typed<S::Layout>,
+        failure: Failure,
+    ) -> Result<Ref<'a, RawValue<S>>, Failure> {
+        self.note_failure();
+        self.land(|| Outcome::Failed(failure.clone()));
+        store.fall_back(&self.key().probe()).ok_or(failure)
+    }
+
+    fn note_failure(&mut self) {
+        if self.started.is_some() {
+            self.stop();
+            self.store.loads().count(Count::Failed);
+        }
+        let key = self.key().probe();
+        let old = self
+            .store
+            .find::<false>(&key, key.hash(&self.store.index.hasher))
+            .filter(|_| self.flight.is_live(&self.store));
+        if let Some(lifetime) = old.as_ref().and_then(|old| old.item().extras().0) {
+            lifetime.back_off(self.store.core.clock.now(), fastrand::f64());
+        }
+    }
+
+    fn land(&self, outcome: impl FnOnce() -> Outcome) {
+        self.store.core.flights.remove(&self.flight);
+        self.flight.land(|| Some(outcome()));
+    }
+}
+
+impl<S: Storage> Drop for Lead<S> {
+    fn drop(&mut self) {
+        if self.registered && self.refreshes {
+            self.store.loads().refreshing.fetch_sub(1, Relaxed);
+        }
+        if self.flight.has_landed() {
+            return;
+        }
+        if self.registered {
+            // A key's `Hash` or `Eq` could panic a second time.
+            if !std::thread::panicking() {
+                self.note_failure();
+            }
+            self.land(|| Outcome::Failed(LoadError::Abandoned));
+        } else {
+            self.store.core.flights.remove(&self.flight);
+            self.flight.land(|| None);
+        }
+    }
+}

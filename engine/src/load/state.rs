@@ -1,0 +1,86 @@
+//! What a tenant that loads keeps: its turns and its counts.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use async_lock::Semaphore;
+
+use crate::LoadStats;
+use crate::sync::atomic;
+
+/// What a tenant counts about its loads. Each is a field of [`LoadStats`].
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    Started,
+    Failed,
+    Micros,
+    Refreshes,
+    Joined,
+    Stale,
+    Absent,
+    Filtered,
+    Invalid,
+    Busy,
+    TimedOut,
+}
+
+#[derive(Default)]
+pub(crate) struct Loads {
+    /// It rises with each invalidation that names no key.
+    generation: atomic::AtomicU64,
+    /// The limit on concurrent loads, and its turns.
+    turns: ArcSwapOption<(usize, Arc<Semaphore>)>,
+    /// The refreshes that are running in the background.
+    pub(super) refreshing: AtomicUsize,
+    counts: [AtomicU64; Count::TimedOut as usize + 1],
+}
+
+impl Loads {
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(atomic::Ordering::Acquire)
+    }
+
+    pub(crate) fn cut_off_all(&self) {
+        // Pairs with the acquire above: a flight that is still live sees what our caller did first.
+        self.generation.fetch_add(1, atomic::Ordering::Release);
+    }
+
+    /// Loads that already run keep the turns that they have under an earlier limit.
+    pub(crate) fn limit_to(&self, most: Option<usize>) {
+        if self.turns.load().as_ref().map(|turns| turns.0) != most {
+            self.turns.store(most.map(|most| Arc::new((most, Arc::new(Semaphore::new(most))))));
+        }
+    }
+
+    pub(super) fn turns(&self) -> Option<Arc<Semaphore>> {
+        self.turns.load().as_ref().map(|turns| Arc::clone(&turns.1))
+    }
+
+    pub(super) fn count(&self, what: Count) {
+        self.add(what, 1);
+    }
+
+    pub(super) fn add(&self, what: Count, amount: u64) {
+        self.counts[what as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn stats(&self) -> LoadStats {
+        let count = |what: Count| self.counts[what as usize].load(Relaxed);
+        LoadStats {
+            started: count(Count::Started),
+            failed: count(Count::Failed),
+            time: Duration::from_micros(count(Count::Micros)),
+            refreshes: count(Count::Refreshes),
+            joined: count(Count::Joined),
+            served_stale: count(Count::Stale),
+            known_absent: count(Count::Absent),
+            filtered: count(Count::Filtered),
+            invalid_keys: count(Count::Invalid),
+            refused_busy: count(Count::Busy),
+            timed_out: count(Count::TimedOut),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Items that are shared by counting their holders: boxes and runs.
+
+use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
+
+use super::header::{Form, Header};
+use super::item::{self, Home, Item, PREFIX};
+use super::memory::Memory;
+use crate::limits::MAX_VALUE_LEN;
+use crate::sync::mapped;
+
+/// One holder's share of a counted item. The last holder of a box destroys it. The last holder of
+/// a run must free it through [`Counted::release_run`].
+pub(crate) struct Counted(Item<'static>);
+
+impl Counted {
+    /// Boxes an object that owns `heap_bytes` elsewhere. It has a value unless `form` is an absence's.
+    #[inline(always)]
+    pub(super) fn object<K, V>(key: K, value: Option<V>, form: Form<'_>, hash: u64, heap_bytes: usize) -> Self
+    where
+        K: Send + Sync + 'static,
+        V: Send + Sync + 'static,
+    {
+        assert!(value.is_none() == form.header().is_absent());
+        let layout = object_layout::<K, V>(form.header());
+        let header =
+            form.header().object(heap_bytes.saturating_add(layout.size() - PREFIX - form.header().len()));
+        // SAFETY: the layout has room for each of these, aligned.
+        unsafe {
+            let address = item::write_prefix(allocate(layout), Some(destroy_object::<K, V>), hash);
+            item::write_header(address, header, form);
+            let fields = Item::at(address).fields::<K, V>();
+            fields.0.write(key);
+            value.into_iter().for_each(|value| fields.1.write(value));
+            Self(Item::at(address))
+        }
+    }
+
+    /// Boxes a copy of `value`, with no key.
+    pub(super) fn bytes(value: &[u8]) -> Self {
+        assert!(value.len() <= MAX_VALUE_LEN);
+        let header = Form::PLAIN.header().large(0, value.len());
+        // SAFETY: the layout fits a counted item with this header, which is written before it is read.
+        unsafe {
+            let address = item::write_prefix(allocate(bytes_layout(header)), Some(destroy_bytes), 0);
+            item::write_bytes(address, header, Form::PLAIN, &[], value);
+            Self(Item::at(address))
+        }
+    }
+
+    /// Another share of a counted item, or a boxed copy of a small one.
+    pub(super) fn of(item: Item<'_>) -> Self {
+        let Some(prefix) = item.prefix() else {
+            let header = item.header().large(item.header().key_len(), item.header().value_len());
+            // SAFETY: the item is small, and the layout fits its counted form.
+            return unsafe {
+                let address = item::write_prefix(allocate(bytes_layout(header)), Some(destroy_bytes), 0);
+                item.copy_to(address, header);
+                Self(Item::at(address))
+            };
+        };
+        // As in `Arc`: whatever keeps the item valid for us also keeps the count above zero.
+        if prefix.holders.fetch_add(1, Relaxed) > isize::MAX as usize {
+            std::process::abort();
+        }
+        // SAFETY: we have just taken a share.
+        unsafe { Self::from_address(item.address()) }
+    }
+
+    /// # Safety
+    ///
+    /// The item must be counted, and the caller must give up one holder's share of it.
+    #[inline]
+    pub(super) unsafe fn from_address(address: usize) -> Self {
+        // SAFETY: the share keeps the item valid, and `item` lends it no longer than that.
+        Self(unsafe { Item::at(address) })
+    }
+
+    #[inline(always)]
+    pub(super) fn item(&self) -> Item<'_> {
+        self.0
+    }
+
+    /// Gives up a share of a run. If it was the last, returns the item for the caller to free.
+    pub(super) fn release_run(self) -> Option<Item<'static>> {
+        let this = ManuallyDrop::new(self);
+        this.is_last_after_release().then_some(this.0)
+    }
+
+    /// Gives up this share, with the orderings of `Arc`.
+    #[inline]
+    fn is_last_after_release(&self) -> bool {
+        let holders = &self.0.prefix().expect("the item is counted").holders;
+        // A new holder needs an old one or a hazard. The cache lets go only once there is no hazard.
+        let last = holders.load(Acquire) == 1 || holders.fetch_sub(1, Release) == 1;
+        if last {
+            fence(Acquire);
+        }
+        last
+    }
+}
+
+impl Drop for Counted {
+    #[inline]
+    fn drop(&mut self) {
+        let destroy = self.0.prefix().and_then(|prefix| prefix.destroy);
+        if self.is_last_after_release()
+            && let Some(destroy) = destroy
+        {
+            mapped::write(self.0.address());
+            // SAFETY: the item was made with this function, and nothing else refers to it.
+            unsafe { destroy(self.0) };
+        }
+    }
+}
+
+/// An item that is kept for as long as one likes, whatever becomes of its cache.
+pub(super) struct Kept {
+    counted: ManuallyDrop<Counted>,
+    /// Keeps a run mapped.
+    memory: Option<Arc<Memory>>,
+}
+
+impl Kept {
+    /// Shares a counted item of `memory`, or copies a small one.
+    pub(super) fn of(item: Item<'_>, memory: &Arc<Memory>) -> Self {
+        Self {
+            counted: ManuallyDrop::new(Counted::of(item)),
+            memory: (item.home() == Home::Run).then(|| Arc::clone(memory)),
+        }
+    }
+
+    pub(super) fn boxed(counted: Counted) -> Self {
+        assert!(counted.item().home() == Home::Box);
+        Self { counted: ManuallyDrop::new(counted), memory: None }
+    }
+
+    #[inline]
+    pub(super) fn item(&self) -> Item<'_> {
+        self.counted.item()
+    }
+}
+
+impl Clone for Kept {
+    fn clone(&self) -> Self {
+        Self { counted: ManuallyDrop::new(Counted::of(self.item())), memory: self.memory.clone() }
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let counted = unsafe { ManuallyDrop::take(&mut self.counted) };
+        match &self.memory {
+            Some(memory) => memory.release_run(counted),
+            None => drop(counted),
+        }
+    }
+}
+
+#[inline]
+fn allocate(layout: Layout) -> usize {
+    // SAFETY: every layout here includes a prefix, so it is not empty.
+    let base = NonNull::new(unsafe { alloc::alloc(layout) });
+    base.unwrap_or_else(|| alloc::handle_alloc_error(layout)).expose_provenance().get()
+}
+
+#[inline(always)]
+fn object_layout<K, V>(header: Header) -> Layout {
+    let size = item::offsets::<K, V>(header).1 + if header.is_absent() { 0 } else { size_of::<V>() };
+    Layout::from_size_align(size, align_of::<(K, V, Header)>()).expect("the entry fits in memory")
+}
+
+fn bytes_layout(header: Header) -> Layout {
+    let size = PREFIX + header.len() + header.key_len() + header.value_len();
+    Layout::from_size_align(size, align_of::<Header>()).expect("the lengths are limited")
+}
+
+/// Runs a closure when it is dropped, even during a panic.
+struct Finally<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// # Safety
+///
+/// The item must have been made by `Counted::object::<K, V>`, and must not be used again.
+unsafe fn destroy_object<K, V>(item: Item<'_>) {
+    let (header, base, (key, value)) = (item.header(), item.base(), item.fields::<K, V>());
+    // SAFETY: the caller has the last reference to the box, which has this layout and these fields.
+    unsafe {
+        let _box =
+            Finally(|| alloc::dealloc(ptr::with_exposed_provenance_mut(base), object_layout::<K, V>(header)));
+        let _key = Finally(|| key.drop_in_place());
+        if !header.is_absent() {
+            value.drop_in_place();
+        }
+    }
+}
+
+/// # Safety
+///
+/// The item must be boxed bytes, and must not be used again.
+unsafe fn destroy_bytes(item: Item<'_>) {
+    // SAFETY: the caller has the last reference to the box, which has this layout.
+    unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(item.base()), bytes_layout(item.header())) };
+}

@@ -1,0 +1,154 @@
+//! An item's first word, and the extra words after it.
+
+use floodwall_policies::expiry::Terms;
+
+use crate::limits::{MAX_TAGS, MAX_TENANTS};
+
+/// An item's first word.
+///
+/// ```text
+///               63   46 45       30 29     13 12  10    9       8      7    3     2      1        0
+/// small bytes  | owner | value len | key len | spare | timed | absent | extras | spare | 0      | 0       |
+/// large bytes  |     value len     | key len | spare | timed | absent | extras | spare | 0      | counted |
+/// object       |         heap bytes          | spare | timed | absent | extras | spare | object | counted |
+/// ```
+///
+/// `extras` counts the words between the header and the key: a lifetime if the item is `timed`, and
+/// then, if it has tags, the time of its birth and their hashes. An `absent` item records that the
+/// origin has no such key. Compaction finds a small item's slot through its `owner`, the tenant's id.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub(crate) struct Header(u64);
+
+const _: () = assert!(size_of::<Header>() == 8 && MAX_TENANTS <= 1 << 18 && MAX_EXTRAS < 32);
+
+const MAX_EXTRAS: usize = Terms::MAX_WORDS + 1 + MAX_TAGS;
+
+impl Header {
+    const COUNTED: u64 = 1;
+    const OBJECT: u64 = 2;
+    const EXTRA_BYTES: u64 = 31 << 3;
+    const ABSENT: u64 = 1 << 8;
+    const TIMED: u64 = 1 << 9;
+    const FORM: u64 = Self::EXTRA_BYTES | Self::ABSENT | Self::TIMED;
+
+    #[inline(always)]
+    pub(super) fn small(self, owner: usize, key_len: usize, value_len: usize) -> Self {
+        Self(self.0 & Self::FORM | (owner as u64) << 46 | (value_len as u64) << 30 | (key_len as u64) << 13)
+    }
+
+    #[inline(always)]
+    pub(super) fn large(self, key_len: usize, value_len: usize) -> Self {
+        Self(self.small(0, key_len, value_len).0 | Self::COUNTED)
+    }
+
+    #[inline(always)]
+    pub(super) fn object(self, payload: usize) -> Self {
+        Self(self.0 & Self::FORM | (payload as u64).min((1 << 51) - 1) << 13 | Self::OBJECT | Self::COUNTED)
+    }
+
+    /// Whether it has a value and no extras, so that a read has nothing to check.
+    #[inline(always)]
+    pub(crate) fn is_plain(self) -> bool {
+        self.0 & Self::FORM == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_absent(self) -> bool {
+        self.0 & Self::ABSENT != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_timed(self) -> bool {
+        self.0 & Self::TIMED != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_counted(self) -> bool {
+        self.0 & Self::COUNTED != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn owner(self) -> usize {
+        (self.0 >> 46) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn key_len(self) -> usize {
+        (self.0 >> 13) as usize & 0x1_FFFF
+    }
+
+    #[inline(always)]
+    pub(super) fn value_len(self) -> usize {
+        (self.0 >> 30) as usize & if self.is_counted() { usize::MAX } else { 0xFFFF }
+    }
+
+    /// The bytes of an object's key and value, with their heap.
+    #[inline(always)]
+    pub(super) fn object_payload(self) -> Option<usize> {
+        (self.0 & Self::OBJECT != 0).then_some((self.0 >> 13) as usize)
+    }
+
+    /// The bytes of the header and the extras.
+    #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        size_of::<Self>() + (self.0 & Self::EXTRA_BYTES) as usize
+    }
+}
+
+/// The extra words that an item is to be written with.
+#[derive(Clone)]
+pub struct Extras {
+    len: usize,
+    flags: u64,
+    words: [u64; MAX_EXTRAS],
+}
+
+impl Extras {
+    /// At most `MAX_TAGS` tags.
+    pub(crate) fn new(terms: Terms, tags: &[u64], absent: bool) -> Self {
+        let mut extras = Self { len: 0, flags: u64::from(absent) * Header::ABSENT, words: [0; MAX_EXTRAS] };
+        let timed = Terms { gap: 0, while_revalidating: 0, if_error: 0, ..terms } != Terms::ENDLESS;
+        let mut push = |word| {
+            extras.words[extras.len] = word;
+            extras.len += 1;
+        };
+        if timed {
+            terms.encode(&mut push);
+        }
+        if !tags.is_empty() {
+            [0].iter().chain(tags).copied().for_each(push);
+        }
+        extras.flags |= u64::from(timed) * Header::TIMED;
+        extras
+    }
+
+    #[inline(always)]
+    pub(super) fn form(this: Option<&Self>) -> Form<'_> {
+        this.map_or(Form::PLAIN, |this| Form {
+            header: Header(this.flags | (this.len as u64) << 3),
+            words: &this.words[..this.len],
+        })
+    }
+}
+
+/// The extra words of an item, and the part of a header that describes exactly those.
+#[derive(Clone, Copy)]
+pub(super) struct Form<'a> {
+    header: Header,
+    words: &'a [u64],
+}
+
+impl<'a> Form<'a> {
+    pub(super) const PLAIN: Self = Self { header: Header(0), words: &[] };
+
+    #[inline(always)]
+    pub(super) fn header(self) -> Header {
+        self.header
+    }
+
+    #[inline(always)]
+    pub(super) fn words(self) -> &'a [u64] {
+        self.words
+    }
+}

@@ -1,0 +1,146 @@
+//! Visiting every entry while others write.
+//!
+//! A shard is locked only long enough to list its keys' hashes. Each is then looked up like any
+//! key. Hashes do not change when tables do, so an entry that stays is visited exactly once.
+
+use std::fmt;
+
+use crate::raw::guard::Found;
+use crate::raw::index::Typed;
+use crate::raw::probe::{Hasher, Layout, Probe};
+use crate::store::Condition;
+use crate::{Storage, Tenant};
+
+/// The entries of a tenant. See [`Tenant::iter`].
+pub struct Iter<'a, S: Storage>(Items<'a, S::Layout>);
+
+/// The items of a store, fresh or not.
+struct Items<'a, L> {
+    store: &'a Typed<L>,
+    /// The hashes that are listed and not yet visited, last first, and where listing goes on.
+    listed: Vec<u64>,
+    unlisted: Option<u64>,
+    /// The rest of the items of one hash.
+    group: Vec<Found<'a, L>>,
+}
+
+impl<L: Layout> Typed<L> {
+    /// Adds the hashes from `from` to the end of its shard, with their coldness. Returns the next.
+    fn list(&self, from: u64, mut add: impl FnMut(u64, u16)) -> Option<u64> {
+        let mut lane = self.core.memory.background_lane();
+        let shard = self.index.lock(from, &mut lane);
+        shard.each_item(|_, item, state| {
+            let hash = self.index.hasher.item(item);
+            if hash >= from {
+                add(hash, state.coldness(self.index.now()));
+            }
+        });
+        shard.prefix().next_hash()
+    }
+
+    fn group(&self, hash: u64) -> Vec<Found<'_, L>> {
+        let mut group = Vec::new();
+        while let Some(found) = self.find_by_hash(hash, &group) {
+            group.push(found);
+        }
+        group
+    }
+}
+
+impl<'a, L: Layout> Iterator for Items<'a, L> {
+    type Item = Found<'a, L>;
+
+    fn next(&mut self) -> Option<Found<'a, L>> {
+        loop {
+            if let Some(found) = self.group.pop() {
+                return Some(found);
+            } else if let Some(hash) = self.listed.pop() {
+                self.listed.last().inspect(|&&next| self.store.index.prefetch_item(next));
+                self.group = self.store.group(hash);
+            } else {
+                self.unlisted = self.store.list(self.unlisted?, |hash, _| self.listed.push(hash));
+                self.listed.sort_unstable();
+                self.listed.dedup();
+            }
+        }
+    }
+}
+
+impl<'a, S: Storage> Iterator for Iter<'a, S> {
+    type Item = S::Entry<'a>;
+
+    fn next(&mut self) -> Option<S::Entry<'a>> {
+        let store = self.0.store;
+        self.0
+            .by_ref()
+            .filter(|found| store.is_fresh(found.item(), false))
+            .find_map(|found| S::entry(found.into_entry()?))
+    }
+}
+
+impl<S: Storage> fmt::Debug for Iter<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}
+
+/// The key of an item that has been found.
+struct KeyOf<'a, 'f, L>(&'a Found<'f, L>);
+
+impl<L: Layout> Probe for KeyOf<'_, '_, L> {
+    type Layout = L;
+
+    fn hash(&self, hasher: &Hasher) -> u64 {
+        hasher.item(self.0.item())
+    }
+
+    fn is(&self, key: &L::Key) -> bool {
+        L::same_key(self.0.key(), key)
+    }
+}
+
+/// # Every entry
+impl<S: Storage> Tenant<S> {
+    /// Every entry, in no order. It holds no lock between entries, and does not count as reading them.
+    ///
+    /// An entry that is there throughout comes exactly once. One that is written meanwhile may or may not.
+    pub fn iter(&self) -> Iter<'_, S> {
+        Iter(self.items())
+    }
+
+    /// Like [`iter`](Self::iter), with the most used entries first. It lists them all before it starts.
+    pub fn iter_hottest(&self) -> Iter<'_, S> {
+        let (mut ranked, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            next = self.store.list(from, |hash, coldness| ranked.push((hash, coldness)));
+        }
+        ranked.sort_unstable();
+        ranked.dedup_by_key(|&mut (hash, _)| hash);
+        ranked.sort_unstable_by_key(|&(_, coldness)| std::cmp::Reverse(coldness));
+        Iter(Items {
+            listed: ranked.into_iter().map(|(hash, _)| hash).collect(),
+            unlisted: None,
+            ..self.items()
+        })
+    }
+
+    /// Removes each entry for which `keep` is false, and keeps loads that are under way from being
+    /// stored. `keep` runs outside any lock, and sees an entry again if it changes meanwhile.
+    pub fn retain(&self, mut keep: impl FnMut(&S::Key, &S::Value) -> bool) {
+        self.store.cut_off_all_loads();
+        // Stale entries are offered too, or they could still be served.
+        for mut found in self.items() {
+            while found.value().is_some_and(|value| S::view(found.key(), value, &mut keep) != Some(true))
+                && self.store.remove(&KeyOf(&found), Condition::Holds(Some(found.item().address()))).is_none()
+                && let Some(newer) =
+                    self.store.find::<false>(&KeyOf(&found), self.store.index.hasher.item(found.item()))
+            {
+                found = newer;
+            }
+        }
+    }
+
+    fn items(&self) -> Items<'_, S::Layout> {
+        Items { store: &self.store, listed: Vec::new(), unlisted: Some(0), group: Vec::new() }
+    }
+}

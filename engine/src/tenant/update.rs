@@ -1,0 +1,90 @@
+//! Writes that depend on what is there.
+
+use crate::raw::probe::Probe;
+use crate::store::Condition;
+use crate::writer::Writer;
+use crate::{Error, Storable, Storage, Tenant, ToKey};
+
+/// What [`Tenant::update`] is to do with a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Update<V> {
+    /// Store this value, as `insert` would.
+    Put(V),
+    /// Leave it as it is.
+    Keep,
+    /// Remove it.
+    Remove,
+}
+
+impl<V> std::fmt::Debug for Update<V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Put(_) => f.debug_tuple("Put").finish_non_exhaustive(),
+            Self::Keep => f.write_str("Keep"),
+            Self::Remove => f.write_str("Remove"),
+        }
+    }
+}
+
+/// # Conditional writes
+impl<S: Storage> Tenant<S> {
+    /// Stores a value unless the key has a fresh one, and returns whether it did.
+    ///
+    /// # Errors
+    ///
+    /// As for [`insert`](Self::insert).
+    pub fn insert_if_absent<K, V>(&self, key: K, value: V) -> Result<bool, Error>
+    where
+        (K, V): Storable<S>,
+    {
+        (key, value).write(Writer::new(&self.store, Condition::Vacant, None)).stored
+    }
+
+    /// Changes a key's value atomically. `decide` sees the current one, outside any lock, and is
+    /// called again if another write comes between that and the change.
+    ///
+    /// ```
+    /// use floodwall::{Objects, Update};
+    ///
+    /// let visits = Objects::<String, u64>::with_max_entries(1000);
+    /// for _ in 0..3 {
+    ///     visits.update("home", |count| Update::Put(count.unwrap_or(&0) + 1))?;
+    /// }
+    /// assert_eq!(*visits.get("home").unwrap(), 3);
+    /// # Ok::<(), floodwall::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`insert`](Self::insert).
+    pub fn update<Q, V>(
+        &self,
+        key: &Q,
+        mut decide: impl FnMut(Option<&S::Value>) -> Update<V>,
+    ) -> Result<(), Error>
+    where
+        Q: ToKey<S> + ?Sized,
+        (S::OwnedKey, V): Storable<S>,
+    {
+        let (store, probe) = (&self.store, key.probe());
+        loop {
+            // While we protect the item, its address can be no other's.
+            let found = store.find::<true>(&probe, probe.hash(&store.index.hasher));
+            let unchanged = Condition::Holds(found.as_ref().map(|found| found.item().address()));
+            let current = found.as_ref().filter(|found| store.is_fresh(found.item(), true));
+            let decided = current
+                .and_then(|found| S::view(found.key(), found.value()?, |_, value| decide(Some(value))));
+            let done = match decided.unwrap_or_else(|| decide(None)) {
+                Update::Keep => true,
+                Update::Remove => store.remove(&probe, unchanged).is_some(),
+                Update::Put(value) => {
+                    (key.to_key(), value).write(Writer::new(store, unchanged, None)).stored?
+                        || store.holds_nothing()
+                }
+            };
+            if done {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! From a user's key and value to an entry in a store.
+
+use std::time::{Duration, Instant};
+
+use floodwall_policies::expiry::{NEVER, Terms, jittered};
+
+use crate::clock::millis;
+use crate::config::{Settings, Timing};
+use crate::limits::MAX_TAGS;
+use crate::raw::draft::{BytesDraft, Draft, Finder};
+use crate::raw::header::Extras;
+use crate::raw::index::Typed;
+use crate::raw::probe::{BytesProbe, Flat, Hasher, Layout, Probe};
+use crate::storage::RawValue;
+use crate::store::{Condition, Features, tag_hash};
+use crate::{Error, Ref, Storage};
+
+/// What one entry has beside its key and value, for [`Tenant::insert_with`](crate::Tenant::insert_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EntryOptions {
+    end: Option<End>,
+    tags: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum End {
+    After(Duration),
+    At(Instant),
+}
+
+impl EntryOptions {
+    /// Nothing beside the tenant's settings.
+    pub const fn new() -> Self {
+        Self { end: None, tags: Vec::new() }
+    }
+
+    /// The entry's own TTL, in place of the tenant's. It is exact, to the millisecond.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { end: Some(End::After(ttl)), ..self }
+    }
+
+    /// The instant at which the entry expires, in place of the tenant's TTL.
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { end: Some(End::At(deadline)), ..self }
+    }
+
+    /// Adds a tag, by which the entry can be [invalidated](crate::Tenant::invalidate_tag). An entry
+    /// may have [`MAX_TAGS`], and each takes 8 bytes.
+    pub fn tag(mut self, tag: impl AsRef<[u8]>) -> Self {
+        self.tags.push(tag_hash(tag.as_ref()));
+        self
+    }
+}
+
+/// One write, waiting for its key and value.
+#[allow(missing_debug_implementations, reason = "it is `pub` only to appear in sealed traits")]
+pub struct Writer<'a, 'w, S: Storage> {
+    pub(crate) store: &'a Typed<S::Layout>,
+    pub(crate) condition: Condition<'w>,
+    pub(crate) options: Option<&'w EntryOptions>,
+    /// For a load: how many milliseconds it took. Its caller wants the value back.
+    pub(crate) loaded_in: Option<u64>,
+}
+
+/// What came of a write.
+#[allow(missing_debug_implementations, reason = "it is `pub` only to appear in sealed traits")]
+pub struct Written<'a, S: Storage> {
+    pub(crate) stored: Result<bool, Error>,
+    /// For a load: the value, whether it was stored or not, unless it could not even be drafted.
+    pub(crate) value: Option<Ref<'a, RawValue<S>>>,
+}
+
+impl<'a, 'w, S: Storage> Writer<'a, 'w, S> {
+    #[inline(always)]
+    pub(crate) fn new(
+        store: &'a Typed<S::Layout>,
+        condition: Condition<'w>,
+        options: Option<&'w EntryOptions>,
+    ) -> Self {
+        Self { store, condition, options, loaded_in: None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn hasher(&self) -> &Hasher {
+        &self.store.index.hasher
+    }
+
+    /// Fills in the extras of an entry, or of an absence if there is none. Returns its heap bytes.
+    #[inline(always)]
+    pub(crate) fn describe(
+        &self,
+        entry: Option<(&S::Key, &S::Value)>,
+        extras: &mut Option<Extras>,
+    ) -> Result<usize, Error> {
+        if self.options.is_none() && entry.is_some() && !self.store.has(Features::SETTINGS) {
+            return Ok(0);
+        }
+        self.store.with_settings(|settings| self.describe_with(settings, entry, extras))
+    }
+
+    fn describe_with(
+        &self,
+        settings: &Settings,
+        entry: Option<(&S::Key, &S::Value)>,
+        extras: &mut Option<Extras>,
+    ) -> Result<usize, Error> {
+        let Some((key, value)) = entry else {
+            let deadline = self.store.core.clock.now() + settings.timing.negative_ttl.unwrap_or(0);
+            *extras = Some(Extras::new(Terms { deadline, ..Terms::ENDLESS }, &[], true));
+            return Ok(0);
+        };
+        let (hooks, tags) = (settings.hooks::<S>(), self.options.map_or(&[][..], |options| &options.tags));
+        if tags.len() > MAX_TAGS {
+            return Err(Error::TooManyTags { count: tags.len() });
+        }
+        let own_ttl = match self.options.and_then(|options| options.end) {
+            Some(End::After(ttl)) => Some(ttl),
+            Some(End::At(deadline)) => Some(deadline.saturating_duration_since(Instant::now())),
+            None => hooks.and_then(|hooks| hooks.ttl.as_ref()?(key, value)),
+        };
+        if own_ttl.is_some() || settings.timing.ends_entries() || !tags.is_empty() {
+            *extras = Some(Extras::new(self.terms(&settings.timing, own_ttl), tags, false));
+        }
+        Ok(hooks.and_then(|hooks| hooks.weigher.as_ref()).map_or(0, |weigh| weigh(key, value)))
+    }
+
+    fn terms(&self, timing: &Timing, own_ttl: Option<Duration>) -> Terms {
+        let ttl = own_ttl
+            .map(millis)
+            .or_else(|| timing.ttl.map(|ttl| jittered(ttl, timing.jitter, fastrand::f64())));
+        // A clock that lags can only end an entry early, and then by a thousandth at most.
+        let (clock, shortest) =
+            (&self.store.core.clock, [ttl, timing.idle, timing.refresh_after].into_iter().flatten().min());
+        let now = if shortest.is_some_and(|millis| millis < 10_000) { clock.now() } else { clock.coarse() };
+        let after = |millis: Option<u64>| millis.map_or(NEVER, |millis| (now + millis).min(NEVER));
+        Terms {
+            deadline: after(ttl),
+            gap: self.loaded_in.unwrap_or(0),
+            idle: timing.idle.map(|period| (after(timing.idle), period)),
+            refresh_at: after(timing.refresh_after),
+            while_revalidating: timing.while_revalidating as u32,
+            if_error: timing.if_error as u32,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn write<D: Draft<Layout = S::Layout>>(self, draft: D) -> Written<'a, S> {
+        if !draft.is_absence() {
+            self.store.tell_filters(&draft);
+        }
+        let receipt = self.loaded_in.map(|_| draft.receipt());
+        let stored = self.store.insert(draft, self.condition);
+        let finder = matches!(stored, Ok(true)).then_some(self.store);
+        Written { stored, value: receipt.and_then(|receipt| D::redeem(receipt, finder)) }
+    }
+
+    /// Fails the write, and leaves the key absent.
+    #[cold]
+    pub(crate) fn refuse(self, key: &impl Probe<Layout = S::Layout>, error: Error) -> Written<'a, S> {
+        self.store.remove(key, self.condition);
+        Written { stored: Err(error), value: None }
+    }
+}
+
+impl<'a, S: Storage<Layout = Flat>> Writer<'a, '_, S> {
+    /// Writes bytes that stand for `entry`, or an absence if that is `None`.
+    #[inline(always)]
+    pub(crate) fn write_bytes(
+        self,
+        key: &[u8],
+        value: &[u8],
+        entry: Option<(&S::Key, &S::Value)>,
+    ) -> Written<'a, S> {
+        let mut extras = None;
+        match self.describe(entry, &mut extras).and_then(|_| BytesDraft::new(key, value, extras.as_ref())) {
+            Ok(draft) => self.write(draft),
+            Err(error) => self.refuse(&BytesProbe(key), error),
+        }
+    }
+}
+
+impl<'a, L: Layout> Finder<'a, L> for Option<&'a Typed<L>> {
+    fn find(self, key: &impl Probe<Layout = L>) -> Option<Ref<'a, L::Value>> {
+        let store = self?;
+        store.find::<false>(key, key.hash(&store.index.hasher))?.into_ref(false)
+    }
+}
