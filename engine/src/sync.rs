@@ -24,6 +24,10 @@ pub(crate) mod mapped {
     /// Marks the item at `address` as written or freed.
     #[inline(always)]
     pub(crate) fn write(_address: usize) {}
+
+    /// Marks a box as given back to `malloc`, whose own ordering loom cannot see.
+    #[inline(always)]
+    pub(crate) fn forget(_address: usize) {}
 }
 
 /// Stands a loom atomic beside each word of a table, and a loom cell beside each item.
@@ -47,6 +51,10 @@ pub(crate) mod mapped {
 
     pub(crate) fn read(address: usize) {
         ITEMS.lock().unwrap().entry(address).or_default().with(|_| ());
+    }
+
+    pub(crate) fn forget(address: usize) {
+        ITEMS.lock().unwrap().remove(&address);
     }
 
     pub(crate) fn write(address: usize) {

@@ -111,7 +111,7 @@ impl Drop for Counted {
         if self.is_last_after_release()
             && let Some(destroy) = destroy
         {
-            mapped::write(self.0.address());
+            mapped::forget(self.0.address());
             // SAFETY: the item was made with this function, and nothing else refers to it.
             unsafe { destroy(self.0) };
         }

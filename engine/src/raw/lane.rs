@@ -274,8 +274,8 @@ impl<'m> Lane<'m> {
     #[inline(always)]
     unsafe fn free(&mut self, item: Unlinked) {
         let heap = &self.memory.items;
+        mapped::write(item.address);
         if let Some(class) = item.class {
-            mapped::write(item.address);
             return self.state.chunks.free(heap, class, item.address);
         }
         // SAFETY: the item is counted, and `Unlinked` stood for the cache's share.

@@ -117,7 +117,10 @@ fn the_last_waiter_loads_after_a_thousand_leaders_are_cancelled() {
 fn a_loaders_panic_reaches_its_own_caller_and_a_waiter_takes_over() {
     let tenant = cache(MIB).tenant("t").unwrap();
     let mut waiter = Box::pin(tenant.get_or_load_async("key", async { Answer::Ok("waiter's") }));
-    let load = || -> Answer { poll(&mut waiter).map_or_else(|| fail(), |_| Ok("unreachable")) };
+    let load = || -> Answer {
+        thread::scope(|scope| _ = scope.spawn(|| assert!(poll(&mut waiter).is_none())));
+        fail()
+    };
     assert!(catch_unwind(AssertUnwindSafe(|| tenant.get_or_load("key", load).is_ok())).is_err());
     assert_eq!(*poll(&mut waiter).unwrap().unwrap(), *b"waiter's");
 }
@@ -198,8 +201,10 @@ fn two_loaders_that_wait_for_each_other_time_out() {
         };
         tenant.get_or_load(own, inner).is_err()
     };
-    let failed = thread::scope(|scope| (scope.spawn(|| load("a", "b")), load("b", "a")).1);
-    assert!(failed && tenant.stats().loads.timed_out > 0);
+    let failed = thread::scope(|scope| {
+        [scope.spawn(|| load("a", "b")), scope.spawn(|| load("b", "a"))].map(|thread| thread.join().unwrap())
+    });
+    assert!(failed.contains(&true) && tenant.stats().loads.timed_out > 0);
 }
 
 #[test]
