@@ -1,5 +1,7 @@
 //! How tables and figures look in every report.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 
@@ -20,6 +22,13 @@ pub fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUM
 /// A share from 0 to 1, as a percentage.
 pub fn percent(share: f64, decimals: usize) -> String {
     format!("{:.decimals$}%", 100.0 * share)
+}
+
+/// A time in milliseconds, without the unit. Short times get decimals.
+pub fn milliseconds(time: Duration) -> String {
+    let millis = 1e3 * time.as_secs_f64();
+    let decimals = if millis < 10.0 { 3 } else { 0 };
+    format!("{millis:.decimals$}")
 }
 
 /// A number of bytes, in binary units.

@@ -21,7 +21,7 @@ use clap::Parser;
 enum Command {
     /// Run request traces through the cache, and print the hit ratio, memory and speed
     Replay(replay::Options),
-    /// Run the cache and a plain LRU through common traps, and print what each one costs
+    /// Run common traps, with and without the cache's defences, and print what each one costs
     Demo,
 }
 
