@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `throughput` | Six workloads under criterion, for bytes and for objects. |
 //! | `compare` | The same workloads in interleaved rounds, as one table. |
+//! | `loading` | Hits through `get_or_load`, with a TTL and in batches, and misses that load. |
 //! | `hit_ratio` | Hit ratios on traces, beside those recorded for the peers. |
 //! | `memory` | Resident memory, fill, misses, compaction and insert latency. Linux only. |
 //! | `tenants` | Isolation, the sharing of a budget, and the cost of a tenant. |

@@ -11,7 +11,8 @@ use ours::{Floodwall, FloodwallObjects};
 use peers::{Foyer, Moka, QuickCache, Segcache, TinyUfo};
 use serde::{Deserialize, Serialize};
 use std::{fmt, sync::Arc};
-use stored::Object;
+
+pub use stored::{Object, Value, touch};
 
 /// The calls that a workload makes.
 pub trait Contender: Sync + 'static {
@@ -74,7 +75,7 @@ impl Sizing {
 
     /// What an entry counts for, in the limit's unit.
     #[inline]
-    fn weight(&self, key: &[u8], value: &impl stored::Value) -> usize {
+    fn weight(&self, key: &[u8], value: &impl Value) -> usize {
         match self.limit {
             Limit::Entries(_) => 1,
             Limit::Bytes(_) => key.len() + value.bytes().len(),

@@ -13,6 +13,18 @@ fn shards(sizing: Sizing) -> usize {
     1 << room.clamp(1, 32 * cores()).ilog2()
 }
 
+impl Sizing {
+    /// The options that suit quick_cache.
+    pub fn quick_cache_options(self) -> quick_cache::Options {
+        quick_cache::OptionsBuilder::new()
+            .shards(shards(self))
+            .estimated_items_capacity(self.entries())
+            .weight_capacity(self.capacity() as u64)
+            .build()
+            .expect("quick_cache's options should be complete")
+    }
+}
+
 pub struct QuickCache<V>(quick_cache::sync::Cache<Key, V, Sizing, RandomState>);
 
 impl<V: Value> quick_cache::Weighter<Key, V> for Sizing {
@@ -24,13 +36,7 @@ impl<V: Value> quick_cache::Weighter<Key, V> for Sizing {
 
 impl<V: Value + Clone> QuickCache<V> {
     pub fn new(sizing: Sizing) -> Self {
-        let options = quick_cache::OptionsBuilder::new()
-            .shards(shards(sizing))
-            .estimated_items_capacity(sizing.entries())
-            .weight_capacity(sizing.capacity() as u64)
-            .build()
-            .expect("quick_cache's options should be complete");
-        let lifecycle = DefaultLifecycle::default();
+        let (options, lifecycle) = (sizing.quick_cache_options(), DefaultLifecycle::default());
         Self(quick_cache::sync::Cache::with_options(options, sizing, RandomState::new(), lifecycle))
     }
 }

@@ -7,13 +7,17 @@ pub type Key = smallvec::SmallVec<[u8; crate::entry::KEY_LEN]>;
 
 /// An owned value.
 pub trait Value: Send + Sync + 'static {
+    /// A value that holds a copy of `bytes`.
     fn copy_from(bytes: &[u8]) -> Self;
+
+    /// The bytes that it holds.
     fn bytes(&self) -> &[u8];
 }
 
 /// What a service might cache: a struct with a field on the heap.
 #[derive(Debug)]
 pub struct Object {
+    /// The value's bytes.
     pub body: Vec<u8>,
 }
 
