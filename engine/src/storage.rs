@@ -130,6 +130,9 @@ impl<K: AsRef<[u8]>, V: AsRef<[u8]>> Storable<Bytes> for (K, V) {
 
 /// Storage for ordinary Rust keys and values. Each entry is one box, which never moves, and is
 /// dropped soon after it has left the cache and its last reader has let go.
+///
+/// A key's `Eq` is the only code of yours that runs under a lock. It may panic, but it must not
+/// write to the cache or ask for its statistics, which would wait for ever.
 #[derive(Debug)]
 pub struct Boxed<K, V>(PhantomData<Pair<K, V>>);
 

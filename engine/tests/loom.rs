@@ -235,3 +235,16 @@ fn a_removal_or_a_clear_against_a_load_leaves_nothing_outdated() {
     model(|_, tenant| against(tenant, |tenant| _ = tenant.remove(&[1])));
     model(|_, tenant| against(tenant, Tenant::clear));
 }
+
+#[test]
+fn an_invalidated_tag_against_a_load_leaves_nothing_outdated() {
+    model(|_, tenant| {
+        origin_of(&tenant);
+        let floodwall::Entry::Miss(guard) = tenant.entry(&[1]).unwrap() else { unreachable!() };
+        let other = tenant.clone();
+        let other = spawn(move || other.invalidate_tag("tag"));
+        guard.fill_with([1], &floodwall::EntryOptions::new().tag("tag")).unwrap();
+        other.join().unwrap();
+        assert!(tenant.get(&[1]).is_none());
+    });
+}

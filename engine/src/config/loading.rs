@@ -99,7 +99,8 @@ impl<S: Storage> TenantConfig<S> {
     }
 
     /// Registers a loader that blocks. Refreshes then run on a pool of threads, so that no caller
-    /// waits for one, and [`Tenant::load`](crate::Tenant::load) needs no closure.
+    /// waits for one, and [`Tenant::load`](crate::Tenant::load) needs no closure. All tenants share the
+    /// pool, so this one is [limited](Self::max_concurrent_loads) to 64 loads at once unless you say otherwise.
     ///
     /// ```
     /// use floodwall::{Cache, TenantConfig};
@@ -120,6 +121,7 @@ impl<S: Storage> TenantConfig<S> {
         (S::OwnedKey, V): Storable<S>,
         E: Into<BoxError>,
     {
+        self.settings.loading.max_concurrent.get_or_insert(64);
         self.settings.change_hooks::<S>(|hooks| hooks.loader = Some(load::blocking_loader(load)));
         self
     }

@@ -148,6 +148,11 @@ impl<S: Storage> Tenant<S> {
         let mut values = loaded.and_then(checked);
         let mut next =
             || values.as_mut().map(|values| values.next().flatten()).map_err(|failure| failure.clone());
-        leads.into_iter().map(|(nth, lead)| (nth, lead.finish(&self.store, next(), None))).collect()
+        // A listener that a landing sets off must not wait for the flights that have yet to land.
+        scope
+            .run(async {
+                leads.into_iter().map(|(nth, lead)| (nth, lead.finish(&self.store, next(), None))).collect()
+            })
+            .await
     }
 }

@@ -37,10 +37,12 @@ pub(crate) struct Flight<K: ?Sized = dyn Any + Send + Sync> {
     generation: u64,
     /// The flights of one bulk load have one number, by which its loader is recognised.
     pub(super) batch: u64,
-    /// These two need no ordering. The leader reads `cut` under the lock that it was set under, and
+    /// These flags need no ordering. The leader reads `cut` under the lock that it was set under, and
     /// a caller must see it only if the write has returned. A late `joined` just makes a follower retry.
     cut: AtomicBool,
     joined: AtomicBool,
+    /// Whether the leader has had its turn.
+    started: AtomicBool,
     outcome: OnceLock<Outcome>,
     landed: Event,
     pub(super) key: K,
@@ -48,9 +50,9 @@ pub(crate) struct Flight<K: ?Sized = dyn Any + Send + Sync> {
 
 impl<K> Flight<K> {
     pub(super) fn new(store: &Store, route: u64, batch: u64, key: K) -> Self {
-        let (cut, joined, outcome, landed) = Default::default();
+        let (cut, joined, started, outcome, landed) = Default::default();
         let (store, generation) = (std::ptr::from_ref(store).addr(), store.loads().generation());
-        Self { route, store, generation, batch, cut, joined, outcome, landed, key }
+        Self { route, store, generation, batch, cut, joined, started, outcome, landed, key }
     }
 }
 
@@ -62,6 +64,14 @@ impl Flight {
 
     pub(super) fn cut_off(&self) {
         self.cut.store(true, Relaxed);
+    }
+
+    pub(super) fn start(&self) {
+        self.started.store(true, Relaxed);
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.started.load(Relaxed)
     }
 
     /// Asks the leader to leave its result.

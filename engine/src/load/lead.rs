@@ -58,7 +58,7 @@ impl<S: Storage> Lead<S> {
         self.flight.key.downcast_ref().expect("a tenant's flights have its keys")
     }
 
-    /// Gives the lead to the tenant's own loader.
+    /// Gives the lead, which has its turn, to the tenant's own loader.
     pub(super) fn hand_to(mut self, loader: &Loader<S>) {
         self.registered = true;
         self.store.loads().refreshing.fetch_add(self.refreshes.into(), Relaxed);
@@ -87,6 +87,7 @@ impl<S: Storage> Lead<S> {
 
     /// Notes that the origin is being asked now.
     pub(super) fn start(&mut self) {
+        self.flight.start();
         self.store.loads().count(Count::Started);
         if self.refreshes {
             self.store.loads().count(Count::Refreshes);
@@ -193,6 +194,9 @@ impl<S: Storage> Drop for Lead<S> {
     fn drop(&mut self) {
         if self.registered && self.refreshes {
             self.store.loads().refreshing.fetch_sub(1, Relaxed);
+        }
+        if self.registered {
+            self.store.offer_to_forget(); // It may have outlived the last handle.
         }
         if self.flight.has_landed() {
             return;

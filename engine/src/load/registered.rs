@@ -47,7 +47,7 @@ where
         let call = move || {
             load(flight.key.downcast_ref::<S::OwnedKey>().expect("it is the tenant's flight").borrow())
         };
-        blocking::unblock(move || finish(run(lead, Patience::BLOCKING, async { call() }))).detach();
+        blocking::unblock(move || finish(run(lead, async { call() }))).detach();
     })
 }
 
@@ -63,22 +63,16 @@ where
 {
     Arc::new(move |lead: Lead<S>| {
         let load = load(lead.key().clone());
-        spawn(Refresh(Box::pin(run(lead, Patience::ASYNC, load))));
+        spawn(Refresh(Box::pin(run(lead, load))));
     })
 }
 
-async fn run<S: Storage, V, E>(
-    mut lead: Lead<S>,
-    mut patience: Patience,
-    load: impl Future<Output = Result<Option<V>, E>>,
-) where
+async fn run<S: Storage, V, E>(mut lead: Lead<S>, load: impl Future<Output = Result<Option<V>, E>>)
+where
     (S::OwnedKey, V): Storable<S>,
     E: Into<BoxError>,
 {
     let store = lead.store.clone();
-    if let Err(busy) = lead.turn(&mut patience).await {
-        return drop(lead.fail(&store, busy));
-    }
     lead.start();
     let result = Scope::of(&lead.flight).run(load).await;
     drop(lead.finish(&store, result.map_err(|error| Failure::origin(error.into())), None));
@@ -120,11 +114,15 @@ impl<S: Storage> Tenant<S> {
             {
                 Step::Done(loaded) => return loaded.map(read::<S, _>).transpose(),
                 Step::Follow(flight) => flight,
-                Step::Lead(lead) => {
+                Step::Lead(mut lead) => {
                     let (loader, flight) =
                         (self.registered_loader().ok_or(LoadError::NoLoader)?, Arc::clone(&lead.flight));
                     flight.join();
-                    lead.hand_to(&loader);
+                    // The wait for a turn is the caller's, so that it ties up none of the pool's threads.
+                    match lead.turn(&mut patience).await {
+                        Ok(()) => lead.hand_to(&loader),
+                        Err(busy) => drop(lead.fail(&self.store, busy)),
+                    }
                     flight
                 }
             };

@@ -141,6 +141,13 @@ impl<S: Storage> Tenant<S> {
             (Claim::Follower(flight), None) if Scope::of(&flight).is_entered() => {
                 return Err(LoadError::Recursive);
             }
+            // Its leader may be waiting for the very turn that we hold, so take the load from it.
+            (Claim::Follower(flight), None)
+                if !flight.has_started() && Scope::any_of(store) && loads.turns().is_some() =>
+            {
+                flight.cut_off();
+                return self.begin(key, None, batch);
+            }
             (Claim::Follower(flight), None) => {
                 flight.join();
                 loads.count(Count::Joined);
@@ -158,9 +165,9 @@ impl<S: Storage> Tenant<S> {
             return Ok(Step::Done(store.serve(sighting)));
         }
         let Some(old) = old else { return Ok(Step::Lead(lead)) };
-        match self.registered_loader() {
-            Some(loader) if loads.refreshing.load(Relaxed) < MAX_REFRESHES => lead.hand_to(&loader),
-            None if lead.try_turn() => return Ok(Step::Lead(lead)),
+        match lead.try_turn().then(|| self.registered_loader()) {
+            Some(None) => return Ok(Step::Lead(lead)),
+            Some(Some(loader)) if loads.refreshing.load(Relaxed) < MAX_REFRESHES => lead.hand_to(&loader),
             _ => {}
         }
         Ok(Step::Done(store.serve(old)))
@@ -208,6 +215,8 @@ impl<S: Storage> Tenant<S> {
                 Ok(Step::Done(loaded)) => Some(Ok(loaded)),
                 Ok(Step::Follow(flight)) => self.follow(key, &flight, patience).await,
                 Ok(Step::Lead(mut lead)) => match lead.turn(patience).await {
+                    // The key was written, or the load taken from us, while we waited for the turn.
+                    Ok(()) if lead.turn.is_some() && !lead.flight.is_live(&self.store) => None,
                     Ok(()) => {
                         lead.start();
                         return Ok(Err(lead));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -52,7 +53,11 @@ impl<'a, L: Layout> Found<'a, L> {
         let value = self.value()?.into();
         Some(Ref {
             value,
-            hold: Hold::Hazard { item: self.item, memory: self.memory, _hazard: self.hazard },
+            hold: ManuallyDrop::new(Hold::Hazard {
+                item: self.item,
+                memory: self.memory,
+                hazard: self.hazard,
+            }),
             stale,
         })
     }
@@ -72,7 +77,7 @@ impl<'a, L: Layout> Found<'a, L> {
 pub struct Ref<'a, T: ?Sized = [u8]> {
     /// Not a reference, which would claim to be valid until the end of any call that drops this.
     value: NonNull<T>,
-    hold: Hold<'a, T>,
+    hold: ManuallyDrop<Hold<'a, T>>,
     stale: bool,
 }
 
@@ -80,10 +85,25 @@ enum Hold<'a, T: ?Sized> {
     Hazard {
         item: Item<'a>,
         memory: &'a Arc<Memory>,
-        _hazard: Hazard,
+        hazard: Hazard,
     },
     /// The value was loaded, and need not be in the cache.
-    Owned(Owned<T>),
+    Owned(Box<Owned<T>>),
+}
+
+impl<T: ?Sized> Drop for Ref<'_, T> {
+    /// Written out so that it is inlined, and a hit's whole release is one store.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn release<T: ?Sized>(_: Box<Owned<T>>) {}
+        // SAFETY: the field is not used again.
+        match unsafe { ManuallyDrop::take(&mut self.hold) } {
+            Hold::Hazard { hazard, .. } => drop(hazard),
+            Hold::Owned(owned) => release(owned),
+        }
+    }
 }
 
 // SAFETY: this lends a `&T`, and any thread may release a hazard or an `Owned`.
@@ -112,8 +132,8 @@ impl<T: ?Sized> Ref<'_, T> {
     where
         T: Lent,
     {
-        match this.hold {
-            Hold::Owned(ref owned) => owned.clone(),
+        match *this.hold {
+            Hold::Owned(ref owned) => Owned::clone(owned),
             Hold::Hazard { item, .. } if item.home() == Home::Slab => T::copy(this),
             Hold::Hazard { item, memory, .. } => Owned { value: this.value, kept: Kept::of(item, memory) },
         }
@@ -142,7 +162,7 @@ impl<V> Lent for V {
 
 impl<T: ?Sized> From<Owned<T>> for Ref<'_, T> {
     fn from(owned: Owned<T>) -> Self {
-        Self { value: owned.value, hold: Hold::Owned(owned), stale: false }
+        Self { value: owned.value, hold: ManuallyDrop::new(Hold::Owned(Box::new(owned))), stale: false }
     }
 }
 

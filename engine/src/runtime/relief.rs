@@ -137,7 +137,7 @@ impl Core {
             return pinned;
         }
         let others = self.stores().filter(|other| !std::ptr::eq(&**other, store));
-        pinned.max(others.map(|other| other.account.granted() - other.account.lendable()).sum())
+        pinned.max(others.map(|other| other.account.granted().min(other.account.kept())).sum())
     }
 
     /// Charges the budget for a tenant's record: within the limit if memory can be found.

@@ -116,7 +116,13 @@ impl Account {
     /// What other tenants could ever take from this one.
     #[inline]
     pub(crate) fn lendable(&self) -> usize {
-        self.granted().saturating_sub(self.reserved().max(self.record_bytes()))
+        self.granted().saturating_sub(self.kept())
+    }
+
+    /// What they could not, if it has that much.
+    #[inline]
+    pub(crate) fn kept(&self) -> usize {
+        self.reserved().max(self.record_bytes())
     }
 
     /// What the tenant has beyond its limits, after they were lowered.

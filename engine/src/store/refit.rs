@@ -85,6 +85,8 @@ impl Store {
             let charge = |build| self.core.memory.table_charge(build);
             let new = plan.halves.map_or(0, |build| 2 * charge(build) + SHARD_BYTES).max(charge(plan.whole));
             let growth = new.saturating_sub(charge(plan.table.build()));
+            // A first table is no use without room for the entry too, and would be taken back for it.
+            let growth = growth + if plan.table.buckets() == 0 { supplies.size } else { 0 };
             let total = Room { bytes: shard.used() + growth, entries: 0 };
             let funded = supplies.grant.fund(shard, total).is_ok();
             if !funded && !contents.crowded && kept.is_none() && plan.table.buckets() > 0 {

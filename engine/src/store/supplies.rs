@@ -59,7 +59,7 @@ impl From<Error> for Refusal {
 pub(super) struct Supplies<'a> {
     store: &'a Store,
     /// What the entry is charged.
-    size: usize,
+    pub(super) size: usize,
     pub(super) grant: Grant<'a>,
     /// Charged to the budget.
     pub(super) saved: usize,

@@ -2,7 +2,11 @@
 //!
 //! A tenant counts its invalidations. A tagged entry is *born* with that count, and a tag that is
 //! invalidated is recorded with the next. An entry is dead if one of its tags has a record later
-//! than its birth. The housekeeper removes dead entries, and then the records that killed them.
+//! than its birth.
+//!
+//! The housekeeper *sweeps*: it removes the dead, gives the living the present count as their birth,
+//! and then drops the records up to that count. An item with an earlier birth can then only be one
+//! that had left the index, in the hands of a slow reader, and counts as dead.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,8 +21,6 @@ use crate::Cause;
 use crate::sync::Mutex;
 
 const MIN_SLOTS: usize = 16;
-/// The birth of an entry that has been swept out, for readers who had found it just before.
-const DEAD: u64 = u64::MAX;
 /// The housekeeper rests this many times as long as a sweep took, before it makes another.
 const REST: u32 = 20;
 
@@ -56,7 +58,9 @@ impl Records {
 #[derive(Default)]
 pub(crate) struct Tags {
     /// The release that raises it publishes the record.
-    count: AtomicU64,
+    count: crate::sync::atomic::AtomicU64,
+    /// The count at the start of the last complete sweep. It is raised before records are dropped.
+    swept: AtomicU64,
     records: ArcSwapOption<Records>,
     /// Held to change the records.
     writer: Mutex<Writer>,
@@ -86,13 +90,14 @@ impl Store {
             let [held, when] = records.slot(tag);
             held.load(Relaxed) == tag && when.load(Relaxed) > born.get()
         };
-        born.get() == DEAD
-            || (born.get() != extension.tags.count.load(Acquire) && {
-                let records = extension.tags.records.load();
-                // A sweep marks an entry before it drops its record, so look for the mark again.
-                records.as_ref().is_some_and(|records| own.iter().any(|tag| killed(records, tag.get())))
-                    || born.get() == DEAD
-            })
+        let tags = &extension.tags;
+        born.get() != tags.count.load(Acquire)
+            && (tags
+                .records
+                .load()
+                .as_ref()
+                .is_some_and(|records| own.iter().any(|tag| killed(records, tag.get())))
+                || tags.swept.load(Acquire) > born.get())
     }
 
     /// Makes every entry that has `tag` dead.
@@ -153,7 +158,14 @@ impl Store {
         if slots > 0 && resting && !urgent {
             self.core.ask_to_tidy(self);
         } else if slots > 0 {
-            self.remove_tagged(|words| self.is_invalidated(words));
+            self.remove_tagged(|words| {
+                let dead = self.is_invalidated(words);
+                if !dead {
+                    words[0].set(words[0].get().max(count));
+                }
+                dead
+            });
+            tags.swept.fetch_max(count, Release);
             let since = (tags.count.load(Relaxed) - count) as usize;
             self.rebuild_records(
                 if since == 0 { 0 } else { (4 * since).next_power_of_two().min(slots) },
@@ -169,7 +181,6 @@ impl Store {
             shard.each_item(|slot, item, _| {
                 let words = item.extras().1;
                 if !words.is_empty() && is_dead(words) {
-                    words[0].set(DEAD);
                     dead.push(slot);
                 }
             });

@@ -27,8 +27,11 @@ const UNBUDGETED_ROOM: usize = 16 << 20;
 #[derive(Clone, Copy)]
 pub(crate) enum Condition<'a> {
     Always,
-    /// If the key's item is at this address, or it has none. The caller protects that item.
-    Holds(Option<usize>),
+    /// If the key's item is at this address, and is still `fresh` if it was. The caller protects it.
+    Holds {
+        address: usize,
+        fresh: bool,
+    },
     /// If the flight whose result this is has not been cut off.
     Landing(&'a Flight),
     /// If the key has no fresh value.
@@ -119,9 +122,9 @@ impl Store {
     fn allows(&self, condition: Condition<'_>, shard: &Locked<'_, '_>, slot: Option<Slot>) -> bool {
         match condition {
             Condition::Always => true,
-            Condition::Holds(address) => {
-                slot.and_then(|slot| shard.item(slot)).map(|item| item.address()) == address
-            }
+            Condition::Holds { address, fresh } => slot
+                .and_then(|slot| shard.item(slot))
+                .is_some_and(|item| item.address() == address && (!fresh || self.is_fresh(item, false))),
             Condition::Landing(flight) => flight.is_live(self),
             Condition::Vacant => {
                 slot.and_then(|slot| shard.item(slot)).is_none_or(|item| !self.is_fresh(item, false))
@@ -239,24 +242,22 @@ impl<D: Draft> Write<'_, D> {
         let (hash, charge, header) =
             (self.pending.hash, self.pending.footprint.charge, self.pending.item().header());
         let mut old = shard.find(self.pending.probe(), hash);
+        let refit = Need::Table { timed: header.is_timed() };
+        // This comes first: a load that is still live after its birth was read is older than any
+        // invalidation of a tag that could cut it off.
+        if !header.is_plain() {
+            self.enter_extras();
+        }
         if !self.store.allows(self.condition, shard, old) {
             return Ok(false);
-        }
-        let refit = Need::Table { timed: header.is_timed() };
-        if !header.is_plain() {
-            if header.is_timed() && !shard.table().build().timed && !self.making_do {
-                return Err(refit);
-            }
-            self.enter_extras();
+        } else if header.is_timed() && !shard.table().build().timed && !self.making_do {
+            return Err(refit);
         }
         // An absence and a value have nothing in common but their key.
         if let Some(slot) = old.take_if(|&mut slot| {
             header.is_absent() || shard.item(slot).is_some_and(|item| item.header().is_absent())
         }) {
             shard.remove(slot, hash, Cause::Removed);
-            if let Condition::Holds(_) = self.condition {
-                self.condition = Condition::Holds(None);
-            }
         }
         if let Some(slot) = old
             && self.make_room(shard, Some(slot), 0)?

@@ -131,7 +131,13 @@ impl<S: Storage> Tenant<S> {
         // Stale entries are offered too, or they could still be served.
         for mut found in self.items() {
             while found.value().is_some_and(|value| S::view(found.key(), value, &mut keep) != Some(true))
-                && self.store.remove(&KeyOf(&found), Condition::Holds(Some(found.item().address()))).is_none()
+                && self
+                    .store
+                    .remove(
+                        &KeyOf(&found),
+                        Condition::Holds { address: found.item().address(), fresh: false },
+                    )
+                    .is_none()
                 && let Some(newer) =
                     self.store.find::<false>(&KeyOf(&found), self.store.index.hasher.item(found.item()))
             {

@@ -268,6 +268,12 @@ impl<S> Clone for WeakTenant<S> {
     }
 }
 
+impl<S> Drop for WeakTenant<S> {
+    fn drop(&mut self) {
+        self.store.offer_to_forget();
+    }
+}
+
 impl<S> fmt::Debug for WeakTenant<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WeakTenant").field("name", &self.store.name).finish_non_exhaustive()

@@ -70,8 +70,11 @@ impl<S: Storage> Tenant<S> {
         loop {
             // While we protect the item, its address can be no other's.
             let found = store.find::<true>(&probe, probe.hash(&store.index.hasher));
-            let unchanged = Condition::Holds(found.as_ref().map(|found| found.item().address()));
             let current = found.as_ref().filter(|found| store.is_fresh(found.item(), true));
+            let unchanged = current.map_or(Condition::Vacant, |found| Condition::Holds {
+                address: found.item().address(),
+                fresh: true,
+            });
             let decided = current
                 .and_then(|found| S::view(found.key(), found.value()?, |_, value| decide(Some(value))));
             let done = match decided.unwrap_or_else(|| decide(None)) {

@@ -161,3 +161,15 @@ fn a_listener_may_call_back_into_the_cache_or_panic() {
     assert!(tenant.stats().evictions > 50_000);
     audit(&cache);
 }
+
+#[test]
+fn an_update_does_not_carry_an_invalidated_value_forward() {
+    let tenant = cache(MIB).tenant("t").unwrap();
+    tenant.insert_with("key", "old", &EntryOptions::new().tag("tag")).unwrap();
+    let append = |current: Option<&[u8]>| {
+        tenant.invalidate_tag("tag");
+        Update::Put([current.unwrap_or_default(), b"+"].concat())
+    };
+    tenant.update("key", append).unwrap();
+    assert_eq!(*tenant.get("key").unwrap(), *b"+");
+}

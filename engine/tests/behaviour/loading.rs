@@ -279,3 +279,17 @@ fn a_pre_warm_bounds_its_concurrency_and_reports_progress() {
     );
     assert!(tenant.warm(0..1).concurrency(0).run(|&n| answer(n)).is_err());
 }
+
+#[test]
+fn a_loader_takes_over_a_key_whose_leader_waits_for_its_turn() {
+    let tenant = cache(MIB)
+        .tenant_with("t", TenantConfig::new().max_concurrent_loads(1).load_timeout(SECOND))
+        .unwrap();
+    let mut queued = Box::pin(tenant.get_or_load_async("inner", async { unasked() }));
+    let outer = || {
+        thread::scope(|scope| _ = scope.spawn(|| assert!(poll(&mut queued).is_none())));
+        tenant.get_or_load("inner", || Answer::Ok("nested"))
+    };
+    assert_eq!(*tenant.get_or_load("outer", outer).unwrap(), *b"nested");
+    assert_eq!(*poll(&mut queued).unwrap().unwrap(), *b"nested");
+}

@@ -285,3 +285,24 @@ fn a_thrashing_tenant_shows_what_more_memory_would_buy() {
     let ratio = thrashing.avoidable_misses as f64 / saved as f64;
     assert!((0.6..1.4).contains(&ratio), "{saved} were saved: {thrashing:?}");
 }
+
+#[test]
+fn a_write_returns_however_little_room_reservations_leave() {
+    let cache = cache(MIB);
+    let (small, big) = (
+        cache.tenant("small").unwrap(),
+        cache.tenant_with("big", TenantConfig::new().reserved(MIB)).unwrap(),
+    );
+    fill(&big, 0..10_000, LEN);
+    let mut stored = 0;
+    for n in 0..10_000 {
+        if big.remove(&key(n)) && stored < 3 {
+            cache.maintain();
+            for len in (0..3000).step_by(24) {
+                stored += usize::from(small.insert("key", vec![0; len]).is_ok() && len > 2900);
+                small.clear();
+            }
+        }
+    }
+    assert_eq!(stored, 3);
+}
