@@ -98,11 +98,6 @@ impl Heap {
         self.slabs.lock().supply.group_bytes()
     }
 
-    /// Whether [`Shortage::Slabs`] holds for this heap.
-    pub fn is_short_of_slabs(&self) -> bool {
-        self.slabs.lock().is_short(&self.budget)
-    }
-
     /// What this heap has charged.
     pub fn usage(&self) -> Usage {
         let (run_bytes, warm_runs) = {

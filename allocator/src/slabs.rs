@@ -132,7 +132,7 @@ impl Slabs {
     }
 
     /// Whether the next few classes to need a slab might not get one.
-    pub(crate) fn is_short(&self, budget: &Budget) -> bool {
+    fn is_short(&self, budget: &Budget) -> bool {
         self.supply.warm().len() < 2 && budget.available() < self.supply.group_bytes()
     }
 

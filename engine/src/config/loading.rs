@@ -44,8 +44,8 @@ impl<S: Storage> TenantConfig<S> {
 /// These affect [`get_or_load`](crate::Tenant::get_or_load) and its kin. A plain `get` never starts
 /// a load, and never returns a stale value.
 impl<S: Storage> TenantConfig<S> {
-    /// Remembers for this long that the origin does not have a key. Absences take at most a
-    /// sixty-fourth of the tenant's room, and do not count as entries. The default is not to.
+    /// Remembers for this long that the origin does not have a key. Absences take under 1%
+    /// of the tenant's room, and do not count as entries. The default is not to.
     pub fn negative_ttl(mut self, ttl: Duration) -> Self {
         self.settings.timing.negative_ttl = Some(millis(ttl));
         self

@@ -276,7 +276,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         // SAFETY: the item is linked.
         let hash = self.index.hasher.item(unsafe { Item::at(entry.address()) });
         table.prefetch_history(hash);
-        self.shard.books.evictions += 1;
+        self.shard.books.evictions += u64::from(!entry.state().is_absence());
         slot.vacate(hash);
         // SAFETY: the slot held this item until just now.
         unsafe { self.retire(entry.address(), Cause::Evicted) };

@@ -10,9 +10,9 @@ use crate::Error;
 use crate::raw::memory::Shortfall;
 use crate::store::Store;
 
-/// While memory is short, a write compacts this many times its own size. That has to free a whole
-/// extent before the low-water mark is used up.
-const SHARE: usize = 6;
+/// The most that a write compacts ahead of need, unless it is larger itself. Few long steps leave
+/// more writes undisturbed than many short ones would, and this many bytes take well under a millisecond.
+const BURST: usize = 512 << 10;
 /// The bytes that one step of a waiting write, or of the housekeeper, compacts.
 pub(super) const STEP: usize = 64 << 10;
 
@@ -31,7 +31,7 @@ impl Core {
     #[inline(always)]
     pub(crate) fn after_write(&self, bytes: usize) {
         if let Some(shortage) = self.memory.budget.shortage() {
-            self.assist(shortage, SHARE * bytes);
+            self.assist(shortage, bytes);
         }
         self.call_housekeeper();
     }
@@ -40,22 +40,29 @@ impl Core {
     fn assist(&self, shortage: Shortage, bytes: usize) {
         let memory = &self.memory;
         let Some(mut compactor) = self.compactor.try_lock() else { return };
-        let (budget, bytes) = (&memory.budget, bytes.max(1));
-        let working = match shortage {
-            Shortage::Slabs if compactor.is_busy() => compactor.step(self, Goal::Slab, bytes),
-            Shortage::Bytes if compactor.is_busy() => compactor.step(self, Goal::Release, bytes),
-            Shortage::Slabs => {
-                memory.items.is_short_of_slabs()
-                    && (self.release_for_slab(bytes, budget.low_water())
-                        || compactor.step(self, Goal::Slab, bytes))
+        let (budget, slab) = (&memory.budget, memory.items.geometry().slab());
+        let burst = budget.low_water().min(BURST);
+        for _ in 0..=burst.max(bytes) / slab {
+            let working = match shortage {
+                Shortage::Slabs if compactor.is_busy() => compactor.step(self, Goal::Slab, slab),
+                Shortage::Bytes if compactor.is_busy() => compactor.step(self, Goal::Release, slab),
+                Shortage::Slabs => {
+                    memory.items.usage().warm_slabs < burst + 2 * slab
+                        && budget.available() < memory.items.slab_growth()
+                        && (self.release_for_slab(slab, budget.low_water())
+                            || compactor.step(self, Goal::Slab, 2 * slab))
+                }
+                Shortage::Bytes => {
+                    budget.available() + memory.items.usage().warm_runs < budget.low_water()
+                        && (self.release(1) > 0 || compactor.step(self, Goal::Release, slab))
+                }
+            };
+            if !working {
+                return budget.settle(shortage);
             }
-            Shortage::Bytes => {
-                budget.available() + memory.items.usage().warm_runs < budget.low_water()
-                    && (self.release(1) > 0 || compactor.step(self, Goal::Release, bytes))
-            }
-        };
-        if !working {
-            budget.settle(shortage);
+        }
+        if shortage == Shortage::Slabs && !compactor.is_busy() {
+            budget.settle(shortage); // There are enough for a while.
         }
     }
 

@@ -19,7 +19,7 @@ use crate::raw::shard::{Locked, Standing};
 use crate::{Cause, Error};
 
 /// Absences may take one part in this many of a tenant's room.
-const ABSENCE_SHARE: usize = 64;
+const ABSENCE_SHARE: usize = 128;
 /// The room that is assumed for that, where there is no budget.
 const UNBUDGETED_ROOM: usize = 16 << 20;
 

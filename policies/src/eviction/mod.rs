@@ -45,8 +45,8 @@ const SHRINK: f32 = 0.625;
 const SHARES: (f32, f32) = (1.0 / 256.0, 2.0 / 3.0);
 /// The ticks that a key without a ghost is taken to have been away.
 const UNKNOWN_GAP: u16 = 96;
-/// The most buckets that are searched for a better victim than the one in hand.
-const MAX_SEARCH: usize = 256;
+/// The most pairs of buckets that are searched for a better victim than the one in hand.
+const MAX_SEARCH: usize = 128;
 /// The hand's pace when no victims are taken. It must lap the table before ages can wrap.
 const ARRIVALS_PER_SAMPLE: u8 = 4;
 
@@ -234,13 +234,14 @@ impl Policy {
             let victim = self.hand.victim(table, Wait::default());
             self.sample(table, at);
             self.sample(table, at);
-            let good_enough = |&(_, wait): &(Slot, Wait)| {
-                wait >= self.standard.quarter() || searched >= MAX_SEARCH.min(table.buckets())
+            self.standard = match victim {
+                Some((_, wait)) if wait >= self.standard.quarter() => self.standard.nudged_towards(wait),
+                Some((_, wait)) if searched >= MAX_SEARCH.min(table.buckets()) => {
+                    Wait(wait.0.midpoint(self.standard.0))
+                }
+                _ => continue,
             };
-            if let Some((slot, wait)) = victim.filter(good_enough) {
-                self.standard = self.standard.nudged_towards(wait);
-                return Some(slot);
-            }
+            return victim.map(|(slot, _)| slot);
         }
         std::iter::from_fn(|| self.window.pop(table)).find(|&slot| table.state(slot).is_in(Zone::Window))
     }
