@@ -14,7 +14,9 @@
 //! # Ok::<(), floodwall::Error>(())
 //! ```
 //!
-//! A hit takes no lock and copies nothing: it returns a [`Ref`] to the value where it lies.
+//! A hit takes no lock and copies nothing: it returns a [`Ref`] to the value where it lies. On a
+//! miss, [`Tenant::get_or_load`] makes one call to the origin however many callers want the key.
+//! [`TenantConfig`] has the settings for sharing memory, for expiry, and for shielding the origin.
 #![deny(unsafe_code)]
 
 mod budget;
@@ -77,3 +79,11 @@ pub mod limits {
     /// The longest that a call waits for another, unless it is set otherwise.
     pub const TIMEOUT: Duration = Duration::from_secs(30);
 }
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/memory.md")]
+#[doc = include_str!("../../docs/tenants.md")]
+#[doc = include_str!("../../docs/loading.md")]
+struct Manual;

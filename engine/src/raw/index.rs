@@ -179,6 +179,9 @@ impl Index {
         if entry.address() == 0 {
             return None;
         }
+        // The reader will want the value next, so wait for its start together with the key.
+        let last = entry.state().size_bound() - 1;
+        [0, 64, 128, 192].into_iter().for_each(|offset| super::prefetch(entry.address() + offset.min(last)));
         let hazard = Hazard::new(entry.address());
         if slot.load().address() != entry.address() || !self.is_current(version) {
             return Some(Err(Outdated));

@@ -18,12 +18,13 @@ use std::{mem, ptr};
 use bumpalo::Bump;
 use floodwall_allocator::{Class, Magazine, Shortage};
 
+use super::bucket::Entry;
 use super::counted::Counted;
 use super::item::{Footprint, Home, Item};
 use super::latch::LatchGuard;
 use super::memory::{Memory, Shortfall};
 use super::notice::Notice;
-use super::table::{Build, Entry, Table};
+use super::table::{Build, Table};
 use super::{hazard, prefetch_to_write};
 use crate::sync::mapped;
 

@@ -2,15 +2,16 @@
 //!
 //! An item's life, and who may read it at each stage:
 //!
-//! 1. A [`Draft`] is placed in memory. Only its writer knows the address.
-//! 2. It is published in a slot of the [`Index`]. The holder of the shard's lock may read it, and so
-//!    may a reader that has set a [`Hazard`] on it and seen it still in its slot afterwards.
-//! 3. The holder of the lock takes it out, and retires it to a [`Lane`].
+//! 1. A [`Draft`](draft::Draft) is placed in memory. Only its writer knows the address.
+//! 2. It is published in a slot of the [`Index`](index::Index). The holder of the shard's lock may read it, and so
+//!    may a reader that has set a [`Hazard`](hazard::Hazard) on it and seen it still in its slot afterwards.
+//! 3. The holder of the lock takes it out, and retires it to a [`Lane`](lane::Lane).
 //! 4. Once a scan finds no hazard on it, its memory is free.
 //!
 //! Locks are taken in this order: the compactor, a lane, a shard or the debris, and then at most one
-//! of the rest (a directory, a heap, the roster, the pinned items). A second shard is only tried.
+//! of the rest (a directory, a heap, the roster and then the calendar, the pinned items). A second shard is only tried.
 
+mod bucket;
 mod counted;
 pub(crate) mod debris;
 pub(crate) mod directory;

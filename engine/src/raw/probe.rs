@@ -133,13 +133,21 @@ impl<B: AsRef<[u8]>> Probe for BytesProbe<B> {
     /// would stall on a key that the caller has just written in pieces.
     #[inline(always)]
     fn is(&self, key: &[u8]) -> bool {
+        #[inline(always)]
+        fn differences<const N: usize>(a: &[u8], b: &[u8], offsets: [usize; N]) -> u64 {
+            let mut differences = 0;
+            for at in offsets {
+                if let (Some(&a), Some(&b)) = (a[at..].first_chunk(), b[at..].first_chunk()) {
+                    differences |= u64::from_ne_bytes(a) ^ u64::from_ne_bytes(b);
+                }
+            }
+            differences
+        }
         let (own, len) = (self.0.as_ref(), self.0.as_ref().len());
-        let word = |key: &[u8], at: usize| key[at..].first_chunk().map(|&word| u64::from_ne_bytes(word));
-        let same = |at| word(key, at) == word(own, at);
         key.len() == len
             && match len {
-                17..=32 => same(0) && same(8) && same(len - 16) && same(len - 8),
-                8..=16 => same(0) && same(len - 8),
+                17..=32 => differences(key, own, [0, 8, len - 16, len - 8]) == 0,
+                8..=16 => differences(key, own, [0, len - 8]) == 0,
                 _ => key == own,
             }
     }

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use floodwall_policies::eviction::{self, LANES, MAX_BUCKETS};
 use floodwall_policies::sizing;
 
+use super::bucket::Entry;
 use super::directory::{MAX_DEPTH, Prefix};
 use super::evacuation::Move;
 use super::index::Index;
@@ -17,7 +18,7 @@ use super::latch::Latch;
 use super::memory::{Memory, Shortfall};
 use super::prefetch;
 use super::shard::{Locked, SHARD_BYTES, Shard};
-use super::table::{Build, Entry, PolicyView, Table};
+use super::table::{Build, PolicyView, Table};
 
 /// Entries are moved in batches, so that the waits for their items overlap.
 const BATCH: usize = 32;

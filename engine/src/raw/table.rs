@@ -14,11 +14,12 @@
 
 use std::ops::{Deref, Range};
 
+use floodwall_policies::Word;
 use floodwall_policies::eviction::{self, LANES, Policy, Slot, State};
 use floodwall_policies::expiry::DueTree;
 use floodwall_policies::sizing::SLOTS;
-use floodwall_policies::{Word, reduce};
 
+use super::bucket::{Bits, Entry, Lanes};
 use super::{prefetch, prefetch_to_write};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
@@ -26,94 +27,6 @@ use crate::sync::atomic::{AtomicU64, fence};
 const BUCKET_WORDS: usize = 1 + SLOTS;
 pub(crate) const ALIGN: usize = 64;
 const _: () = assert!(BUCKET_WORDS * 8 == ALIGN && SLOTS < LANES);
-
-/// A slot's word.
-///
-/// ```text
-///  63     48 47                 3 2      0
-/// +---------+--------------------+--------+
-/// |  state  |   item's address   | passed |
-/// +---------+--------------------+--------+
-/// ```
-///
-/// `passed` has nothing to do with the item. In lane `n` it counts the resident keys of class `n`
-/// that went past this bucket. Once it reaches 7 it stays there, until the table is rebuilt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Entry(u64);
-
-impl Entry {
-    const PASSED: u64 = 7;
-    pub(super) const ADDRESS: u64 = (1 << 48) - 8;
-
-    #[inline(always)]
-    pub(super) fn address(self) -> usize {
-        (self.0 & Self::ADDRESS) as usize
-    }
-
-    #[inline(always)]
-    pub(super) fn state(self) -> State {
-        State((self.0 >> 48) as u16)
-    }
-
-    #[inline(always)]
-    fn with(self, address: usize, state: State) -> Self {
-        Self(u64::from(state.0) << 48 | address as u64 | self.0 & Self::PASSED)
-    }
-}
-
-/// The parts of a hash that a table uses. The upper bits choose the shard.
-#[derive(Clone, Copy)]
-struct Bits(u64);
-
-impl Bits {
-    /// Never zero, which marks a vacant slot.
-    #[inline(always)]
-    fn tag(self) -> u64 {
-        (self.0 & 0xFF).max(1)
-    }
-
-    #[inline(always)]
-    fn class(self) -> usize {
-        ((self.0 & 0xFF) as usize * SLOTS) >> 8
-    }
-
-    #[inline(always)]
-    fn home(self, buckets: usize) -> usize {
-        reduce(self.0 as u32, buckets)
-    }
-
-    /// The number of buckets is prime, so the stride leads through all of them.
-    #[inline(always)]
-    fn next(self, bucket: usize, buckets: usize) -> usize {
-        let next = bucket + 1 + reduce((self.0 as u32) << 14, buckets.saturating_sub(1));
-        next.checked_sub(buckets).unwrap_or(next)
-    }
-}
-
-/// The lanes of a bucket that a test picked, each marked by the top bit of its byte.
-struct Lanes(u64);
-
-impl Lanes {
-    const ONES: u64 = 0x0001_0101_0101_0101;
-
-    /// The lanes with `tag`. Above the first, some others may be included.
-    #[inline(always)]
-    fn tagged(tags: u64, tag: u64) -> Self {
-        let differences = tags ^ (tag * Self::ONES);
-        Self(differences.wrapping_sub(Self::ONES) & !differences & Self::ONES << 7)
-    }
-}
-
-impl Iterator for Lanes {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
-        self.0 &= self.0 - 1;
-        Some(lane)
-    }
-}
 
 /// What a table is made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -72,6 +72,12 @@ impl State {
         Self::new(now, 1, Zone::Main, Size::ABSENCE)
     }
 
+    /// The bytes that the entry takes, rounded up to a power of two, or 512 KiB if it takes more.
+    #[inline(always)]
+    pub fn size_bound(self) -> usize {
+        32 << self.size().0
+    }
+
     /// Whether it is that of an absence.
     #[inline]
     pub fn is_absence(self) -> bool {
