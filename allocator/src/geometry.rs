@@ -109,7 +109,7 @@ mod tests {
             for size in 1..=geometry.slab() {
                 let smallest = geometry.classes().iter().find(|class| class.size() >= size);
                 assert_eq!(geometry.class(size).as_ref(), smallest);
-                assert!(geometry.rounded(size) >= size && geometry.rounded(size) % align == 0);
+                assert!(geometry.rounded(size) >= size && geometry.rounded(size).is_multiple_of(align));
             }
         }
     }

@@ -55,7 +55,7 @@ fn flood(tenant: &Tenant, len: usize, bytes: usize) -> usize {
         tenant
             .insert([len, n].map(usize::to_le_bytes).as_flattened(), &SOURCE[..len / 2 + n * 7919 % len])
             .unwrap();
-        if n % (MIB / 4 / len) == 0 { resident() } else { 0 }
+        if n.is_multiple_of(MIB / 4 / len) { resident() } else { 0 }
     };
     (0..bytes / len).map(write).max().unwrap()
 }

@@ -128,7 +128,7 @@ impl<S: Storage> TenantConfig<S> {
 
     /// Registers an async loader, like [`loader`](Self::loader). `spawn` starts a task on your
     /// executor, as `|task| drop(tokio::spawn(task))` does.
-    pub fn async_loader<V: 'static, E: 'static, F>(
+    pub fn async_loader<V: 'static, E, F>(
         mut self,
         spawn: impl Fn(Refresh) + Send + Sync + 'static,
         load: impl Fn(S::OwnedKey) -> F + Send + Sync + 'static,
@@ -137,7 +137,7 @@ impl<S: Storage> TenantConfig<S> {
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         S::OwnedKey: Clone,
         (S::OwnedKey, V): Storable<S>,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.settings.change_hooks::<S>(|hooks| hooks.loader = Some(load::async_loader(spawn, load)));
         self

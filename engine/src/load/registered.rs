@@ -51,7 +51,7 @@ where
     })
 }
 
-pub(crate) fn async_loader<S: Storage, V: 'static, E: 'static, F>(
+pub(crate) fn async_loader<S: Storage, V: 'static, E, F>(
     spawn: impl Fn(Refresh) + Send + Sync + 'static,
     load: impl Fn(S::OwnedKey) -> F + Send + Sync + 'static,
 ) -> Loader<S>
@@ -59,7 +59,7 @@ where
     F: Future<Output = Result<Option<V>, E>> + Send + 'static,
     S::OwnedKey: Clone,
     (S::OwnedKey, V): Storable<S>,
-    E: Into<BoxError>,
+    E: Into<BoxError> + 'static,
 {
     Arc::new(move |lead: Lead<S>| {
         let load = load(lead.key().clone());

@@ -10,6 +10,7 @@ mod model;
 mod objects;
 mod penetration;
 mod refreshing;
+mod soak;
 mod store;
 mod tenants;
 mod traffic;

@@ -30,7 +30,7 @@ const HALVE_EVERY: u64 = 32;
 
 #[inline]
 pub(super) fn lines(buckets: usize) -> usize {
-    usize::from((buckets as u16 + BUCKETS_PER_LINE - 1) / BUCKETS_PER_LINE)
+    usize::from((buckets as u16).div_ceil(BUCKETS_PER_LINE))
 }
 
 /// What was remembered of a missed key.
