@@ -114,25 +114,28 @@ impl<'a, 'w, S: Storage> Writer<'a, 'w, S> {
         if tags.len() > MAX_TAGS {
             return Err(Error::TooManyTags { count: tags.len() });
         }
-        let own_ttl = match self.options.and_then(|options| options.end) {
-            Some(End::After(ttl)) => Some(ttl),
-            Some(End::At(deadline)) => Some(deadline.saturating_duration_since(Instant::now())),
-            None => hooks.and_then(|hooks| hooks.ttl.as_ref()?(key, value)),
-        };
-        if own_ttl.is_some() || settings.timing.ends_entries() || !tags.is_empty() {
-            *extras = Some(Extras::new(self.terms(&settings.timing, own_ttl), tags, false));
+        let computed = || hooks.and_then(|hooks| hooks.ttl.as_ref()?(key, value)).map(End::After);
+        let end = self.options.and_then(|options| options.end).or_else(computed);
+        if end.is_some() || settings.timing.ends_entries() || !tags.is_empty() {
+            *extras = Some(Extras::new(self.terms(&settings.timing, end), tags, false));
         }
         Ok(hooks.and_then(|hooks| hooks.weigher.as_ref()).map_or(0, |weigh| weigh(key, value)))
     }
 
-    fn terms(&self, timing: &Timing, own_ttl: Option<Duration>) -> Terms {
-        let ttl = own_ttl
-            .map(millis)
-            .or_else(|| timing.ttl.map(|ttl| jittered(ttl, timing.jitter, fastrand::f64())));
-        // A clock that lags can only end an entry early, and then by a thousandth at most.
-        let (clock, shortest) =
-            (&self.store.core.clock, [ttl, timing.idle, timing.refresh_after].into_iter().flatten().min());
-        let now = if shortest.is_some_and(|millis| millis < 10_000) { clock.now() } else { clock.coarse() };
+    fn terms(&self, timing: &Timing, end: Option<End>) -> Terms {
+        // The clock is read first, so that a pause here can only end the entry early. So can the
+        // coarse clock's lag, by a thousandth at most.
+        let own = end.map(|end| if let End::After(ttl) = end { millis(ttl) } else { 0 });
+        let is_short = [own.or(timing.ttl), timing.idle, timing.refresh_after]
+            .into_iter()
+            .flatten()
+            .any(|millis| millis < 10_000);
+        let now = if is_short { self.store.core.clock.now() } else { self.store.core.clock.coarse() };
+        let ttl = match end {
+            Some(End::At(deadline)) => Some(millis(deadline.saturating_duration_since(Instant::now()))),
+            Some(End::After(_)) => own,
+            None => timing.ttl.map(|ttl| jittered(ttl, timing.jitter, fastrand::f64())),
+        };
         let after = |millis: Option<u64>| millis.map_or(NEVER, |millis| (now + millis).min(NEVER));
         Terms {
             deadline: after(ttl),

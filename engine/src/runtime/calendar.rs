@@ -17,7 +17,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 /// For each store with entries that end, a time before which none does. Its lock is taken last.
 pub(crate) struct Calendar {
-    /// Times and ids. Each store has its own time too, in `next_end`.
+    /// Times and ids.
     bookings: Mutex<BTreeSet<(u64, u32)>>,
     earliest: AtomicU64,
 }
@@ -34,18 +34,64 @@ impl Calendar {
         self.earliest.load(Relaxed)
     }
 
-    /// Brings a store's booking forward to `time`, or cancels it if that is `NEVER`.
+    /// Notes that a store has an entry that ends at `time`.
     #[cold]
     pub(crate) fn book(&self, store: &Store, time: u64) {
+        self.change(store, |booking| {
+            booking.noted.fetch_min(time, Relaxed);
+            booking.time().min(time)
+        });
+    }
+
+    /// Starts a pass over a store's shards. The booking stands until that ends, so that writers
+    /// know that there is something to reap. Those who write behind the pass note their own times.
+    pub(crate) fn begin_pass(&self, store: &Store) {
+        let _ordered = self.bookings.lock();
+        store.booking.noted.store(NEVER, Relaxed);
+    }
+
+    /// Ends a pass, which left nothing that ends before `time`.
+    pub(crate) fn end_pass(&self, store: &Store, time: u64) {
+        self.change(store, |booking| booking.noted.fetch_min(time, Relaxed).min(time));
+    }
+
+    pub(super) fn cancel(&self, store: &Store) {
+        self.change(store, |_| NEVER);
+    }
+
+    fn change(&self, store: &Store, new_time: impl FnOnce(&Booking) -> u64) {
         let (mut bookings, id) = (self.bookings.lock(), store.index.owner);
-        let booked = store.next_end.load(Relaxed);
-        // A closed store's id may be another's by now.
-        if time == NEVER || (time < booked && !store.is_closed()) {
-            store.next_end.store(time, Relaxed);
-            bookings.remove(&(booked, id));
-            bookings.extend((time < NEVER).then_some((time, id)));
-            self.earliest.store(bookings.first().map_or(NEVER, |&(time, _)| time), Relaxed);
-        }
+        // A closed store's id may be another's by now, and its time is then `NEVER` already.
+        let time = if store.is_closed() { NEVER } else { new_time(&store.booking) };
+        bookings.remove(&(store.booking.time.swap(time, Relaxed), id));
+        bookings.extend((time < NEVER).then_some((time, id)));
+        self.earliest.store(bookings.first().map_or(NEVER, |&(time, _)| time), Relaxed);
+    }
+}
+
+/// A store's place in the calendar. It changes only under the calendar's lock.
+pub(crate) struct Booking {
+    time: AtomicU64,
+    /// The earliest time that has been noted since the last pass began.
+    noted: AtomicU64,
+}
+
+impl Default for Booking {
+    fn default() -> Self {
+        Self { time: NEVER.into(), noted: NEVER.into() }
+    }
+}
+
+impl Booking {
+    #[inline]
+    pub(crate) fn time(&self) -> u64 {
+        self.time.load(Relaxed)
+    }
+
+    /// Whether an entry that ends at `time` needs no booking of its own.
+    #[inline]
+    pub(crate) fn covers(&self, time: u64) -> bool {
+        self.noted.load(Relaxed) <= time
     }
 }
 

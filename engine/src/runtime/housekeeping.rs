@@ -67,7 +67,7 @@ impl Core {
         while in_time() && memory.clear_debris() {}
         let now = self.clock.now();
         while let Some(store) = self.due_store(now).filter(|_| in_time()) {
-            store.reap_all(now, &in_time);
+            store.reap_while(now, &in_time);
         }
         (0..self.untidy_stores()).take_while(|_| in_time() && self.tidy_next()).for_each(drop);
         memory.reclaim(idle);

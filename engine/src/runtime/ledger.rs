@@ -7,7 +7,7 @@
 //!
 //! The *headroom* is for holes, retired items and writes in progress, so that a write rarely waits
 //! for compaction. The *margin* is for what is too small to be worth counting: the lanes' lists,
-//! hazard records, scratch space, and `malloc`'s own waste.
+//! hazard records, scratch space, and `malloc`'s own waste, which grows with the threads that write.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -47,8 +47,8 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn set_budget(&self, budget: usize, geometry: &Geometry) {
-        let limit = budget - (budget / 256 + (192 << 10)).min(budget / 10);
-        let headroom = (limit / 128 + geometry.overhead(limit)).min(limit / 4);
+        let limit = budget - (budget / 128 + (352 << 10)).min(budget / 10);
+        let headroom = (limit / 200 + geometry.overhead(limit)).min(limit / 4);
         self.budget.store(budget, Relaxed);
         self.resident_limit.store(limit, Relaxed);
         self.ceiling.store(limit - headroom, Relaxed);

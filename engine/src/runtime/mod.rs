@@ -14,7 +14,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, LazyLock, Weak};
 
-pub(crate) use calendar::Calendar;
+pub(crate) use calendar::{Booking, Calendar};
 use compactor::Compactor;
 use crossbeam_utils::CachePadded;
 pub(crate) use housekeeping::INTERVAL;

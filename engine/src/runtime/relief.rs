@@ -11,8 +11,9 @@ use crate::raw::memory::Shortfall;
 use crate::store::Store;
 
 /// The most that a write compacts ahead of need, unless it is larger itself. Few long steps leave
-/// more writes undisturbed than many short ones would, and this many bytes take well under a millisecond.
-const BURST: usize = 512 << 10;
+/// more writes undisturbed than many short ones would. But slabs that are emptied early take up
+/// headroom, so that holes are smaller and compaction copies more.
+const BURST: usize = 128 << 10;
 /// The bytes that one step of a waiting write, or of the housekeeper, compacts.
 pub(super) const STEP: usize = 64 << 10;
 

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 
 use floodwall_allocator::Shortage;
 use floodwall_policies::Lottery;
-use floodwall_policies::expiry::NEVER;
 use slab::Slab;
 
 use super::Core;
@@ -285,7 +284,7 @@ impl Core {
             roster.names.remove(self.hasher.bytes(store.name.as_bytes()), store);
         }
         roster.set_tickets(store, 0);
-        self.calendar.book(store, NEVER);
+        self.calendar.cancel(store);
         roster.reserved -= store.account.reserved();
         roster.weight -= store.account.weight();
         roster.record_bytes -= Store::record_bytes(&store.name);

@@ -21,7 +21,6 @@ use arc_swap::ArcSwapOption;
 use counters::Counters;
 pub use filter::{FilterBuilder, FilterConfig};
 use floodwall_policies::eviction::Policy;
-use floodwall_policies::expiry::NEVER;
 use lending::Debt;
 pub(crate) use settings::{Extension, Features};
 pub(crate) use tags::tag_hash;
@@ -31,7 +30,7 @@ use crate::config::{Settings, Share};
 use crate::raw::index::Index;
 use crate::raw::item::Item;
 use crate::raw::shard::Locked;
-use crate::runtime::{Core, Membership, Origin};
+use crate::runtime::{Booking, Core, Membership, Origin};
 use crate::sync::Mutex;
 use crate::{MemoryStats, Storage, TenantStats};
 
@@ -49,8 +48,7 @@ pub struct Store {
     pub(crate) core: Arc<Core>,
     /// The policy's time, in units of 2⁻³² ticks.
     progress: AtomicU64,
-    /// A time before which none of its entries ends.
-    pub(crate) next_end: AtomicU64,
+    pub(crate) booking: Booking,
     /// `None` if there are none beside those in `account`.
     settings: ArcSwapOption<Settings>,
     extension: OnceLock<Box<Extension>>,
@@ -95,7 +93,7 @@ impl Store {
             account: Account::new(share, record_bytes),
             core: Arc::clone(core),
             progress: AtomicU64::new(0),
-            next_end: AtomicU64::new(NEVER),
+            booking: Booking::default(),
             settings: ArcSwapOption::empty(),
             extension: OnceLock::new(),
             features: AtomicU8::new(0),

@@ -1,8 +1,6 @@
 //! Removing entries that have ended. Reads check an entry's times themselves, so this is only
 //! about memory: the housekeeper reaps as entries end, and a write reaps before it evicts.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use floodwall_policies::expiry::NEVER;
 
 use super::Store;
@@ -18,7 +16,7 @@ impl Store {
     /// Makes sure that the housekeeper comes for an entry that ends at `end`. Its shard is locked.
     #[inline]
     pub(super) fn book(&self, end: u64) {
-        if end < self.next_end.load(Relaxed) {
+        if !self.booking.covers(end) {
             self.core.calendar.book(self, end);
             self.core.memory.raise_signal();
         }
@@ -34,8 +32,7 @@ impl Store {
     /// should have reaped by now. It is never on time for a manual clock.
     #[inline(always)]
     pub(super) fn overdue(&self, scarce: Scarce) -> Option<u64> {
-        let due =
-            if scarce == Scarce::Pool { self.core.calendar.earliest() } else { self.next_end.load(Relaxed) };
+        let due = if scarce == Scarce::Pool { self.core.calendar.earliest() } else { self.booking.time() };
         if due == NEVER {
             return None;
         }
@@ -50,34 +47,25 @@ impl Store {
         let store = other.as_deref().unwrap_or(self);
         let hash = if cfg!(floodwall_loom) { 0 } else { fastrand::u64(..) };
         if store.reap_shard(hash, now).0 == 0 {
-            let reaped = std::cell::Cell::new(false);
-            store.reap_while(now, |batch| !reaped.replace(reaped.get() || batch > 0));
+            store.reap_while(now, || false); // It stops after the first batch that it finds.
         }
         true
     }
 
-    /// Reaps all that has ended by `now`, for as long as `in_time` allows.
-    pub(crate) fn reap_all(&self, now: u64, in_time: impl Fn() -> bool) {
-        self.reap_while(now, |_| in_time());
-    }
-
-    /// Reaps shard after shard, and books the next visit. `go_on` is told how many buckets each batch had.
-    fn reap_while(&self, now: u64, go_on: impl Fn(usize) -> bool) {
-        // A writer that comes to a shard after we have left it sees this, and books for itself.
-        self.core.calendar.book(self, NEVER);
+    /// Reaps what has ended by `now`, a batch at a time while `go_on` allows, and books the next visit.
+    pub(crate) fn reap_while(&self, now: u64, go_on: impl Fn() -> bool) {
+        self.core.calendar.begin_pass(self);
         let (mut next_hash, mut next_end) = (Some(0), NEVER);
         while let Some(hash) = next_hash {
             let (batch, end, after) = self.reap_shard(hash, now);
             if end > now {
                 (next_hash, next_end) = (after, next_end.min(end));
             }
-            if batch > 0 && !go_on(batch) && next_hash.is_some() {
+            if batch > 0 && !go_on() && next_hash.is_some() {
                 (next_hash, next_end) = (None, 0);
             }
         }
-        if next_end < NEVER {
-            self.core.calendar.book(self, next_end);
-        }
+        self.core.calendar.end_pass(self, next_end);
     }
 
     /// Reaps a batch. Returns its size, the shard's next end, and the first hash of the next shard.

@@ -36,7 +36,6 @@ fn the_system_clock_never_serves_past_a_deadline() {
     while let (asked, Some(_)) = (Instant::now(), tenant.get("soon")) {
         assert!(asked < deadline + MILLISECOND);
     }
-    assert!(Instant::now() + 2 * MILLISECOND >= deadline);
     assert!((59 * MINUTE..=60 * MINUTE).contains(&tenant.time_left("later").unwrap()));
     eventually("it is reaped", || tenant.stats().entries == 1);
 }

@@ -56,11 +56,10 @@ fn a_held_value_never_changes_and_all_else_is_reclaimed() {
     tenant.clear();
     cache.maintain();
     assert!(*held[0] == value(0, 100) && *held[1] == value(1, 100_000));
-    assert!(
-        (100_000..110_000).contains(&cache.stats().memory.pinned) && cache.stats().bytes < 160 * KIB,
-        "{:?}",
-        cache.stats()
-    );
+    let only_they_are_left = |stats: floodwall::CacheStats| {
+        (100_000..110_000).contains(&stats.memory.pinned) && stats.bytes < 160 * KIB
+    };
+    eventually("all else is freed", || only_they_are_left(cache.stats()));
     drop(held);
     eventually("the pinned values are freed", || cache.stats().memory.pinned == 0);
 }
@@ -188,6 +187,7 @@ fn the_parts_of_memory_are_what_they_say() {
     let tenant = cache.tenant_with("t", TenantConfig::new()).unwrap();
     fill(&tenant, 0..1000, 101);
     fill(&tenant, 1000..1001, 100_000);
+    audit(&cache);
     let memory = cache.stats().memory;
     assert_eq!((memory.payload, memory.headers), (1000 * 109 + 100_008, 1000 * 8 + 32));
     assert_eq!((memory.rounding, memory.pinned), (1000 * 3 + 102_400 - 100_040, 0));

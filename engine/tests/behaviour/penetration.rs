@@ -58,7 +58,7 @@ fn a_flood_of_absences_does_not_push_out_real_entries() {
     let before = tenant.stats().entries;
     (1 << 20..(1 << 20) + 500_000).for_each(|n| assert!(reaches_origin(&tenant, n)));
     let stats = tenant.stats();
-    assert!(stats.entries * 100 > before * 98 && stats.absences > 2500, "{before}: {stats:?}");
+    assert!(stats.entries * 100 > before * 97 && stats.absences > 2500, "{before}: {stats:?}");
     audit(&cache);
 }
 

@@ -124,23 +124,23 @@ fn with_a_registered_loader_no_caller_of_a_hot_key_waits_after_the_first_load() 
         },
     );
     let (clock, _, tenant) = timed(config);
-    // Each load takes a second, and the key is read twenty times a second.
+    // Each load takes a second, and the key is read a hundred times a second.
     let (mut running, mut waited) = (None, Vec::new());
-    for step in 0..100 * 60 * 20 {
+    for step in 0..100 * 60 * 100 {
         if poll(&mut Box::pin(tenant.load_async("key"))).is_none() {
             waited.push(step);
         }
         if let Ok(mut task) = spawned.try_recv() {
             assert!(poll(&mut task).is_none());
-            running = Some((step + 20, task));
+            running = Some((step + 100, task));
         }
         running
             .take_if(|(end, _)| *end == step)
             .into_iter()
             .for_each(|(_, mut task)| poll(&mut task).unwrap());
-        clock.advance(50 * MILLISECOND);
+        clock.advance(10 * MILLISECOND);
     }
-    assert!(waited.iter().filter(|&&step| step > 20).count() == 0, "{waited:?}");
+    assert!(waited.iter().filter(|&&step| step > 100).count() == 0, "{waited:?}");
     assert!((100..120).contains(&tenant.stats().loads.started), "{:?}", tenant.stats());
 }
 

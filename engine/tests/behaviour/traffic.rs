@@ -22,6 +22,7 @@ pub fn value(n: usize, len: usize) -> Vec<u8> {
 }
 
 pub fn cache(budget: usize) -> Cache {
+    fastrand::seed(1); // The cache draws from this thread's generator too.
     Cache::builder(budget).hash_seed(1).build().unwrap()
 }
 
@@ -68,6 +69,7 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 
 /// A cache of 16 MiB on a manual clock, and its one tenant.
 pub fn timed<S: Storage>(config: TenantConfig<S>) -> (ManualClock, Cache, Tenant<S>) {
+    fastrand::seed(1);
     let clock = ManualClock::new();
     let cache = Cache::builder(16 * MIB).hash_seed(1).clock(clock.clone()).build().unwrap();
     let tenant = cache.tenant_with("t", config).unwrap();
