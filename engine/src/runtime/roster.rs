@@ -32,12 +32,14 @@ pub(crate) enum Origin {
     Standalone,
 }
 
-/// A store's place on the roster. It changes only under the roster's lock.
+/// A store's place on the roster. Its state changes only under the roster's lock.
 pub(crate) struct Membership {
     /// An `Origin`, or `ENDED`.
     state: AtomicU8,
     /// Whether it is on the list of stores to tidy.
     untidy: AtomicBool,
+    /// The times that it has been found empty but held, since a handle last went.
+    reprieves: AtomicU8,
 }
 
 impl Membership {
@@ -46,7 +48,24 @@ impl Membership {
     const ENDING: u8 = u8::MAX - 1;
 
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { state: AtomicU8::new(origin as u8), untidy: AtomicBool::new(false) }
+        Self {
+            state: AtomicU8::new(origin as u8),
+            untidy: AtomicBool::new(false),
+            reprieves: AtomicU8::new(0),
+        }
+    }
+
+    pub(crate) fn note_release(&self) {
+        if self.reprieves.load(Relaxed) != 0 {
+            self.reprieves.store(0, Relaxed);
+        }
+    }
+
+    /// Whether to look again at an empty store that is held. The holder may be a handle that is being
+    /// dropped, or a pass over the roster, and neither will ask again. One that stays will, when it goes.
+    fn deserves_another_look(&self) -> bool {
+        const LOOKS: u8 = 16;
+        self.reprieves.fetch_update(Relaxed, Relaxed, |looks| (looks < LOOKS).then(|| looks + 1)).is_ok()
     }
 
     #[inline]
@@ -276,6 +295,10 @@ impl Core {
             self.see_off(store);
         } else {
             store.membership.state.store(Origin::OnDemand as u8, Relaxed);
+            drop(roster);
+            if store.membership.deserves_another_look() {
+                self.ask_to_tidy(store);
+            }
         }
     }
 

@@ -172,6 +172,7 @@ impl Store {
     #[inline]
     pub(crate) fn offer_to_forget(&self) {
         if self.membership.may_be_forgotten() && self.is_vacant() {
+            self.membership.note_release();
             self.core.ask_to_tidy(self);
             self.core.call_housekeeper();
         }

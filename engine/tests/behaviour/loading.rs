@@ -199,12 +199,14 @@ fn two_loaders_that_wait_for_each_other_time_out() {
             both_lead.wait();
             tenant.get_or_load(other, || Answer::Ok(""))
         };
-        tenant.get_or_load(own, inner).is_err()
+        // Even the one that timed out may get a value, which the other has loaded since.
+        _ = tenant.get_or_load(own, inner);
     };
-    let failed = thread::scope(|scope| {
-        [scope.spawn(|| load("a", "b")), scope.spawn(|| load("b", "a"))].map(|thread| thread.join().unwrap())
+    thread::scope(|scope| {
+        scope.spawn(|| load("a", "b"));
+        load("b", "a");
     });
-    assert!(failed.contains(&true) && tenant.stats().loads.timed_out > 0);
+    assert!(tenant.stats().loads.timed_out > 0);
 }
 
 #[test]
