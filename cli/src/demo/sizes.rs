@@ -44,6 +44,8 @@ pub fn run() -> Result<Finding> {
 
 fn measure<C: Contender>() -> Result<Outcome> {
     let values = PHASES.map(|size| vec![1; size]);
+    // The program's code becomes resident as it first runs, and is no part of a cache's memory.
+    C::new()?.request(Customer::Main, 0, &values[0])?;
     let before = resident()?;
     let mut peak = before;
     let mut cache = C::new()?;
