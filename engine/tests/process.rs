@@ -1,10 +1,12 @@
 //! What the operating system sees. Each test runs alone, in a process of its own.
 #![cfg(all(target_os = "linux", not(floodwall_loom)))]
 
+mod common;
+
 use std::process::Command;
-use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use common::eventually;
 use floodwall::{Cache, Error, Objects, Tenant};
 
 const MIB: usize = 1 << 20;
@@ -39,14 +41,6 @@ fn status(name: &str) -> usize {
 /// Resident memory, apart from code.
 fn resident() -> usize {
     status("RssAnon") << 10
-}
-
-fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// Writes `bytes` of values of about `len`, and returns the most that was resident meanwhile.

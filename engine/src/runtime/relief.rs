@@ -111,11 +111,14 @@ impl Core {
 
     /// Gives about `bytes` of warm memory to the operating system, and returns how much went.
     pub(super) fn release(&self, bytes: usize) -> usize {
-        let (items, tables) = (&self.memory.items, &self.memory.tables);
-        let mut released = tables.release_runs(bytes);
-        released += tables.release_slabs(bytes.saturating_sub(released));
+        let (items, mut released) = (&self.memory.items, self.release_tables(bytes));
         released += items.release_slabs(bytes.saturating_sub(released));
         released + items.release_runs(bytes.saturating_sub(released))
+    }
+
+    fn release_tables(&self, bytes: usize) -> usize {
+        let released = self.memory.tables.release_runs(bytes);
+        released + self.memory.tables.release_slabs(bytes.saturating_sub(released))
     }
 
     /// Releases up to `most` bytes, if slab memory can then grow with `spare` bytes left over.
@@ -127,8 +130,7 @@ impl Core {
         missing == 0
             || (missing + spare <= warm && {
                 let bytes = missing.min(most);
-                let mut released = memory.tables.release_runs(bytes);
-                released += memory.tables.release_slabs(bytes.saturating_sub(released));
+                let released = self.release_tables(bytes);
                 released + memory.items.release_runs(bytes.saturating_sub(released)) > 0
             })
     }

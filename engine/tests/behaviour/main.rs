@@ -2,6 +2,8 @@
 #![cfg(not(floodwall_loom))]
 
 mod api;
+#[path = "../common/mod.rs"]
+mod common;
 mod daily;
 mod expiry;
 mod loading;

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use floodwall::{Bytes, Cache, Entry, Guard, ManualClock, Storage, Tenant, TenantConfig};
+
+pub use crate::common::eventually;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -41,16 +43,6 @@ pub fn request(tenant: &Tenant, n: usize, len: usize) -> bool {
 
 pub fn present(tenant: &Tenant, keys: Range<usize>) -> usize {
     keys.filter(|&n| tenant.get(&key(n)).is_some()).count()
-}
-
-/// Waits for the housekeeper, which nothing else can observe.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// Checks that a quiet cache's accounts agree with each other.
