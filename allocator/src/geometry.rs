@@ -1,5 +1,7 @@
 //! The size of slabs, and the size classes that they are cut into.
 
+use std::num::NonZero;
+
 use crate::region::page_size;
 
 const MIN_SLAB: usize = 4 << 10;
@@ -9,23 +11,24 @@ const MIN_CHUNK: usize = 16;
 const MAX_CHUNK: usize = 22 << 10;
 const CLASSES_PER_DOUBLING: usize = 16;
 
-/// A size class.
+/// A size class: its size above a byte of its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Class {
-    index: u8,
-    size: u16,
-}
+pub struct Class(NonZero<u32>);
 
 impl Class {
+    fn new(index: usize, size: usize) -> Self {
+        Self(NonZero::new((size << 8 | index) as u32).expect("chunks have a size"))
+    }
+
     /// The size of this class's chunks.
     #[inline]
     pub fn size(self) -> usize {
-        self.size.into()
+        (self.0.get() >> 8) as usize
     }
 
     #[inline]
     pub(crate) fn index(self) -> usize {
-        self.index.into()
+        (self.0.get() as u8).into()
     }
 }
 
@@ -57,7 +60,7 @@ impl Geometry {
             if size > MAX_CHUNK {
                 break;
             }
-            let class = Class { index: classes.len() as u8, size: size as u16 };
+            let class = Class::new(classes.len(), size);
             classes.push(class);
             by_size.resize(size / 8 + 1, class);
             let step = ((1 << size.ilog2()) / CLASSES_PER_DOUBLING).max(align);

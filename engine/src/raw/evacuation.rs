@@ -88,7 +88,7 @@ impl Evacuation {
             match contents {
                 Contents::Items => (Item::at(address).header().owner(), Occupant::Item(Item::at(address))),
                 Contents::Tables => {
-                    let owner = Table::owner(address + size);
+                    let owner = Table::owner(address);
                     (owner as u32 as usize, Occupant::Table { address, hash: owner >> 32 << 32 })
                 }
             }

@@ -24,8 +24,9 @@ use super::memory::Memory;
 use super::notice::Listener;
 use super::prefetch_to_write;
 use super::probe::{Hasher, Layout};
+use super::probing::Glance;
 use super::shard::{Locked, SHARD_BYTES, Shard};
-use super::table::{Glance, SlotRef, Table};
+use super::table::{SlotRef, Table};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
@@ -111,7 +112,7 @@ impl Index {
     /// Starts to fetch the item that `hash` most likely leads to. Its bucket should be on its way.
     #[inline(always)]
     pub(crate) fn prefetch_item(&self, hash: u64) {
-        if let Glance::Likely(slot) = self.directory.table(hash).glance(hash) {
+        if let Glance::Likely(slot) = self.directory.table(hash).home(hash).glance() {
             Self::prefetch_start(slot.load());
         }
     }
@@ -119,14 +120,14 @@ impl Index {
     /// Starts to fetch the bucket for `hash`.
     #[inline(always)]
     pub(crate) fn prefetch_bucket(&self, hash: u64) {
-        self.directory.table(hash).prefetch_home(hash);
+        self.directory.table(hash).home(hash).prefetch();
     }
 
     /// Starts to fetch what an insert of `hash` will need.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u64) {
         let (table, shard) = self.directory.table_and_shard(hash);
-        table.prefetch_for_insert(hash);
+        table.home(hash).prefetch_for_insert();
         let shard = if shard.is_null() { &raw const self.first } else { shard };
         (0..size_of::<Latch<Shard>>())
             .step_by(64)
@@ -146,7 +147,7 @@ impl Index {
     ) -> Option<(Item<'_>, Hazard)> {
         let version = self.version.load(Acquire); // Pairs with the release in `publish`.
         let table = self.directory.table(hash);
-        match table.glance(hash) {
+        match table.home(hash).glance() {
             Glance::Likely(slot) => {
                 if HIT && table.build().timed {
                     std::hint::cold_path(); // So that other tenants keep their registers.
@@ -173,7 +174,12 @@ impl Index {
     ) -> Option<(Item<'_>, Hazard)> {
         loop {
             let version = self.version.load(Acquire);
-            match self.directory.table(hash).search(hash, |slot| self.examine::<HIT>(slot, version, is_it)) {
+            match self
+                .directory
+                .table(hash)
+                .home(hash)
+                .search(|slot| self.examine::<HIT>(slot, version, is_it))
+            {
                 Some(Ok(found)) => return Some(found),
                 None if self.is_current(version) => return None,
                 _ => {}

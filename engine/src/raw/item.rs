@@ -161,9 +161,11 @@ impl<'a> Item<'a> {
     #[inline(always)]
     pub(super) fn placement(self, geometry: &Geometry) -> (Footprint, Option<Class>) {
         let header = self.header();
-        let Some(payload) = header.object_payload() else {
-            return Footprint::of_bytes(header, header.key_len() + header.value_len(), geometry);
-        };
+        let bytes = || Footprint::of_bytes(header, header.key_len() + header.value_len(), geometry);
+        if !header.is_counted() {
+            return bytes(); // Knowing that, the compiler makes it much shorter.
+        }
+        let Some(payload) = header.object_payload() else { return bytes() };
         let headers = PREFIX + header.len();
         (
             Footprint { payload, headers, charge: (headers + payload + BOX_OVERHEAD).next_multiple_of(16) },
@@ -261,15 +263,26 @@ pub(super) unsafe fn write_bytes(address: usize, header: Header, form: Form<'_>,
     // SAFETY: the caller's promise.
     unsafe {
         write_header(address, header, form);
-        match (key.first_chunk::<16>(), key.last_chunk::<16>()) {
+        match key.len() {
             // The usual lengths, without a call.
-            (Some(&first), Some(&last)) if key.len() <= 32 => {
-                at.cast::<[u8; 16]>().write(first);
-                at.add(key.len() - 16).cast::<[u8; 16]>().write(last);
-            }
-            _ => at.copy_from_nonoverlapping(key.as_ptr(), key.len()),
+            17..=32 => copy_ends::<16>(key, at),
+            8..=16 => copy_ends::<8>(key, at),
+            len => at.copy_from_nonoverlapping(key.as_ptr(), len),
         }
         at.add(key.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
+    }
+}
+
+/// Copies the first and the last `N` of `bytes`.
+///
+/// # Safety
+///
+/// There must be unshared room for `bytes` at `to`.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(bytes: &[u8], to: *mut u8) {
+    for offset in [0, bytes.len() - N] {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(offset).copy_from_nonoverlapping(bytes[offset..][..N].as_ptr(), N) };
     }
 }
 

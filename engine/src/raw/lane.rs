@@ -10,7 +10,6 @@
 //! 2. A pointer to a shard is used only during the hold in which it is read.
 
 use std::mem::ManuallyDrop;
-use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -126,7 +125,7 @@ impl<'m> Lane<'m> {
             let chunk = self.state.chunks.allocate(&self.memory.items, class);
             return chunk.map_err(|error| Shortfall::from(error, class.size(), Shortfall::Slab));
         };
-        [0, class.size().min(128) / 2, class.size().min(192) - 1]
+        [0, class.size() / 2, class.size() - 1]
             .into_iter()
             .for_each(|offset| prefetch_to_write(next + offset));
         Ok(chunk)
@@ -156,11 +155,7 @@ impl<'m> Lane<'m> {
     }
 
     /// Allocates the memory for a table.
-    pub(super) fn allocate_table(
-        &mut self,
-        build: Build,
-        saved: &mut usize,
-    ) -> Result<Range<usize>, Shortfall> {
+    pub(super) fn allocate_table(&mut self, build: Build, saved: &mut usize) -> Result<usize, Shortfall> {
         let (heap, size) = (&self.memory.tables, build.size());
         let (start, needed) = match heap.geometry().class(size) {
             Some(class) => {
@@ -170,7 +165,7 @@ impl<'m> Lane<'m> {
             None => (heap.allocate_run(size, saved), heap.geometry().rounded(size)),
         };
         let start = start.map_err(|error| Shortfall::from(error, needed, Shortfall::Bytes(needed)))?;
-        Ok(start..assert_addressable(start + heap.geometry().rounded(size)))
+        Ok(assert_addressable(start + size) - size)
     }
 
     /// Frees a table that no directory leads to any more. Readers may still be in it.
@@ -178,8 +173,8 @@ impl<'m> Lane<'m> {
         let (heap, size) = (&self.memory.tables, table.build().size());
         match heap.geometry().class(size) {
             _ if table.buckets() == 0 => return,
-            Some(class) => Magazine::default().free(heap, class, table.address()),
-            None => heap.free_run(table.address(), size),
+            Some(class) => Magazine::default().free(heap, class, table.start()),
+            None => heap.free_run(table.start(), size),
         }
         self.memory.raise_signal();
     }

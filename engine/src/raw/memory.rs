@@ -19,21 +19,21 @@ use crate::sync::Mutex;
 const HUGE_PAGES_FROM: usize = 256 << 20;
 
 /// Why memory could not be had, and what would help.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Shortfall {
     /// A free slab for items.
     Slab,
     /// This many uncharged bytes.
     Bytes(usize),
     /// The operating system refused address space for this many bytes.
-    Map(usize, io::Error),
+    Map(usize, io::ErrorKind),
 }
 
 impl Shortfall {
     pub(super) fn from(error: AllocError, bytes: usize, over_budget: Self) -> Self {
         match error {
             AllocError::OverBudget => over_budget,
-            AllocError::Map(error) => Self::Map(bytes, error),
+            AllocError::Map(error) => Self::Map(bytes, error.kind()),
         }
     }
 }

@@ -31,6 +31,7 @@ pub(crate) mod nesting;
 pub(crate) mod notice;
 pub(crate) mod pending;
 pub(crate) mod probe;
+pub(crate) mod probing;
 pub(crate) mod rebuild;
 pub(crate) mod resident;
 pub(crate) mod shard;

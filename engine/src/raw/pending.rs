@@ -1,12 +1,12 @@
 //! A draft on its way into memory, and from there into an index.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 
 use super::draft::{BytesDraft, Draft, Shape, Value};
 use super::guard::{Found, Ref};
 use super::hazard::Hazard;
 use super::header::Header;
+use super::index::Index;
 use super::item::{self, Footprint, Item};
 use super::lane::{Lane, assert_addressable};
 use super::memory::{Memory, Shortfall};
@@ -25,37 +25,27 @@ enum Stage {
 /// A draft from before it has memory until it is published. If it never is, dropping this frees
 /// what it had; the dropper must hold no lock.
 pub(crate) struct Pending<'m, 'l, D: Draft> {
-    memory: &'m Arc<Memory>,
+    index: &'m Index,
     draft: ManuallyDrop<D>,
     loan: Loan<'m, 'l, D>,
     stage: Stage,
     shape: Shape,
-    owner: usize,
     pub(crate) hash: u64,
     pub(crate) footprint: Footprint,
 }
 
 impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
-    /// `owner` is the id of the tenant, whose hash of the key is `hash`.
+    /// `hash` is the index's hash of the key.
     #[inline(always)]
-    pub(crate) fn new(
-        memory: &'m Arc<Memory>,
-        draft: D,
-        hash: u64,
-        owner: usize,
-        loan: Loan<'m, 'l, D>,
-    ) -> Self {
-        let (footprint, shape) = draft.plan(memory.items.geometry());
-        Self {
-            memory,
-            draft: ManuallyDrop::new(draft),
-            loan,
-            stage: Stage::Drafted,
-            shape,
-            owner,
-            hash,
-            footprint,
-        }
+    pub(crate) fn new(index: &'m Index, draft: D, hash: u64, loan: Loan<'m, 'l, D>) -> Self {
+        assert!(index.holds::<D::Layout>());
+        let (footprint, shape) = draft.plan(index.memory.items.geometry());
+        Self { index, draft: ManuallyDrop::new(draft), loan, stage: Stage::Drafted, shape, hash, footprint }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_for(&self, index: &Index) -> bool {
+        std::ptr::eq(self.index, index)
     }
 
     #[inline(always)]
@@ -82,7 +72,7 @@ impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
     /// to the budget earlier.
     #[inline(always)]
     pub(crate) fn place(&mut self, saved: &mut usize) -> Result<Lane<'m>, Shortfall> {
-        let mut lane = self.memory.lane();
+        let mut lane = self.index.memory.lane();
         match (self.stage, self.shape, self.draft.bytes()) {
             (Stage::Drafted, Shape::Chunk(class), Some(&BytesDraft { key, value, form })) => {
                 let chunk = assert_addressable(lane.allocate(class)?);
@@ -90,7 +80,7 @@ impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
                 unsafe {
                     item::write_bytes(
                         chunk,
-                        form.header().small(self.owner, key.len(), value.len()),
+                        form.header().small(self.index.owner as usize, key.len(), value.len()),
                         form,
                         key,
                         value,
@@ -121,7 +111,7 @@ impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
         }
         let (bytes, blank_len) = (self.footprint.charge, self.draft.blank().map(|(len, _)| len));
         let &BytesDraft { key, value, form } = self.draft.bytes().expect("runs hold bytes");
-        let run = self.memory.items.allocate_run(bytes, saved);
+        let run = self.index.memory.items.allocate_run(bytes, saved);
         let run = run.map_err(|error| Shortfall::from(error, bytes, Shortfall::Bytes(bytes)))?;
         let header = form.header().large(key.len(), blank_len.unwrap_or(value.len()));
         // SAFETY: the run is ours, and of the size that was planned for these bytes.
@@ -159,8 +149,9 @@ impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
         self.stage = Stage::Published;
         if let Some(loan) = self.loan.take() {
             // SAFETY: the item has the draft's layout, and has its hazard before anyone can unlink it.
-            let found =
-                unsafe { Found::<D::Layout>::new(Item::at(address), Hazard::new(address), self.memory) };
+            let found = unsafe {
+                Found::<D::Layout>::new(Item::at(address), Hazard::new(address), &self.index.memory)
+            };
             *loan = found.into_ref(false);
         }
         address
@@ -186,7 +177,7 @@ impl<D: Draft> Drop for Pending<'_, '_, D> {
             unsafe { memory.lane().discard(Item::at(address)) };
         }
         if let Stage::Placed(address) = self.stage {
-            abandon(self.memory, address);
+            abandon(&self.index.memory, address);
         }
         if self.stage != Stage::Published {
             // SAFETY: the draft still owns its box, if it has one, and is not used again.

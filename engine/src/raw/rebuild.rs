@@ -18,7 +18,7 @@ use super::latch::Latch;
 use super::memory::{Memory, Shortfall};
 use super::prefetch;
 use super::shard::{Locked, SHARD_BYTES, Shard};
-use super::table::{Build, PolicyView, Table};
+use super::table::{Build, Table};
 
 /// Entries are moved in batches, so that the waits for their items overlap.
 const BATCH: usize = 32;
@@ -146,12 +146,12 @@ impl<'m> Locked<'_, 'm> {
     /// Copies the table that lies at `address` to other memory.
     pub(crate) fn move_table(&mut self, address: usize) -> Move {
         let old = self.shard.table;
-        if old.address() != address {
+        if old.buckets() == 0 || old.start() != address {
             return Move::Absent;
         }
-        let Ok(allocation) = self.lane.allocate_table(old.build(), &mut 0) else { return Move::NoRoom };
+        let Ok(start) = self.lane.allocate_table(old.build(), &mut 0) else { return Move::NoRoom };
         // SAFETY: the allocation is new, and of this table's size.
-        self.shard.table = unsafe { old.copy_to(allocation, self.owner_word(self.prefix())) };
+        self.shard.table = unsafe { old.copy_to(start, self.owner_word(self.prefix())) };
         self.index.publish(&[(self.prefix(), self.shard.table, self.latch)]);
         self.lane.free_table(old);
         Move::Done
@@ -162,10 +162,10 @@ impl<'m> Locked<'_, 'm> {
         assert!(build.buckets <= MAX_BUCKETS);
         let mut shard = Shard { policy: self.shard.policy.successor(), ..Shard::new(prefix) };
         if build.buckets > 0 {
-            let allocation = self.lane.allocate_table(build, saved)?;
-            shard.overhead += allocation.len();
+            let start = self.lane.allocate_table(build, saved)?;
+            shard.overhead += self.lane.memory.table_charge(build);
             // SAFETY: the allocation is new, and was made for this build.
-            shard.table = unsafe { Table::create(allocation, build, prefix.depth, self.owner_word(prefix)) };
+            shard.table = unsafe { Table::create(start, build, prefix.depth, self.owner_word(prefix)) };
         }
         Ok(shard)
     }
@@ -185,19 +185,19 @@ impl<'m> Locked<'_, 'm> {
 /// Enters the items of the locked `old` in the unpublished `new`, each in the shard that covers it.
 /// Returns `false` if one runs out of slots.
 fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
-    let Some(view) = PolicyView::of(old.table) else { return true };
+    if old.table.buckets() == 0 {
+        return true;
+    }
     let range = |shard: &Shard| shard.prefix.expect("the shard is live").range();
     for shard in &*new {
-        if let Some(heir) = PolicyView::of(shard.table) {
-            eviction::inherit_history(&heir, range(shard), &view, range(old));
-        }
+        eviction::inherit_history(&shard.table, range(shard), &old.table, range(old));
     }
 
     // The window's entries go first, to keep their order.
     let mut moved = vec![0u8; old.table.buckets()];
     const { assert!(LANES <= u8::BITS as usize) };
     let all = old.table.slots().map(|slot| slot.number());
-    let mut entries = old.policy.window(&view).chain(all).filter_map(|slot| {
+    let mut entries = old.policy.window(&old.table).chain(all).filter_map(|slot| {
         let (entry, seen) = (old.table.slot(slot).load(), &mut moved[slot.bucket()]);
         let first_time = mem::replace(seen, *seen | 1 << slot.lane()) >> slot.lane() & 1 == 0;
         (first_time & (entry.address() != 0)).then_some(entry)
@@ -214,13 +214,11 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
             let item = unsafe { Item::at(entry.address()) };
             let hash = index.hasher.item(item);
             let shard = &mut new[usize::from(!new[0].covers(hash))];
-            let Some(view) = PolicyView::of(shard.table)
-                .filter(|_| (shard.len as usize) < sizing::capacity(shard.table.buckets()))
-            else {
+            if shard.len as usize >= sizing::capacity(shard.table.buckets()) {
                 return false;
-            };
-            let slot = shard.table.claim(hash);
-            slot.fill(hash, entry.address(), shard.policy.adopt(&view, slot.number(), entry.state()));
+            }
+            let slot = shard.table.home(hash).claim();
+            slot.fill(hash, entry.address(), shard.policy.adopt(&shard.table, slot.number(), entry.state()));
             shard.add(slot.number(), item, item.footprint(index.memory.items.geometry()));
         }
     }

@@ -29,6 +29,12 @@ impl Resident<'_, '_, '_> {
         self.placement.0.charge
     }
 
+    /// What its shard has been granted and does not use.
+    #[inline(always)]
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.shard.shard.books.granted() - self.shard.used()
+    }
+
     #[inline(always)]
     pub(super) fn hash(&self) -> u64 {
         self.shard.index.hasher.item(self.item)
@@ -42,7 +48,7 @@ impl Resident<'_, '_, '_> {
     /// Publishes an item with the same key in its place. Neither is an absence.
     #[inline(always)]
     pub(crate) fn replace<D: Draft>(self, pending: &mut Pending<'_, '_, D>) {
-        assert!(self.shard.index.holds::<D::Layout>());
+        assert!(pending.is_for(self.shard.index));
         self.shard.shard.add(self.slot.number(), pending.item(), pending.footprint);
         let state =
             self.slot.load().state().overwritten(self.shard.index.now(), Size::of(pending.footprint.charge));
@@ -88,7 +94,7 @@ impl Vacancy<'_, '_, '_> {
     /// Publishes that key's item.
     #[inline(always)]
     pub(crate) fn fill<D: Draft>(self, pending: &mut Pending<'_, '_, D>) {
-        assert!(self.shard.index.holds::<D::Layout>());
+        assert!(pending.is_for(self.shard.index));
         self.shard.shard.add(self.slot.number(), pending.item(), pending.footprint);
         self.slot.fill(pending.hash, pending.publish(), self.state);
     }

@@ -14,8 +14,9 @@ use super::latch::{Latch, LatchGuard};
 use super::notice::Cause;
 use super::prefetch;
 use super::probe::{Layout, Probe};
+use super::probing::{Glance, Stop};
 use super::resident::{Resident, Vacancy};
-use super::table::{Glance, PolicyView, SlotRef, Table};
+use super::table::{SlotRef, Table};
 use crate::store::Books;
 
 /// What a boxed shard takes, with `malloc`'s share.
@@ -195,24 +196,31 @@ impl<'a, 'm> Locked<'a, 'm> {
         (address != 0).then(|| unsafe { Item::at(address) })
     }
 
-    /// The item of the probe's key, whose hash is `hash`.
+    /// Where the key with `hash` starts, until the table is replaced.
     #[inline(always)]
-    pub(crate) fn find<P: Probe>(&mut self, probe: &P, hash: u64) -> Option<Resident<'_, 'a, 'm>> {
-        let likely = match self.shard.table.glance(hash) {
-            Glance::Likely(slot) => self.examine(slot, probe, hash),
+    pub(crate) fn home(&self, hash: u64) -> Stop {
+        self.shard.table.home(hash)
+    }
+
+    /// The item of the probe's key.
+    #[inline(always)]
+    pub(crate) fn find<P: Probe>(&mut self, probe: &P, home: Stop) -> Option<Resident<'_, 'a, 'm>> {
+        assert!(home.table() == self.shard.table);
+        let likely = match home.glance() {
+            Glance::Likely(slot) => self.examine(slot, probe, home.hash()),
             Glance::Absent => return None,
             Glance::Unclear => None,
         };
         let (slot, item) = match likely {
             Some(found) => found,
-            None => self.search(probe, hash)?,
+            None => self.search(probe, home.hash())?,
         };
         Some(Resident { placement: item.placement(self.geometry()), shard: self, slot, item })
     }
 
     #[inline(never)]
     fn search<'s, P: Probe>(&self, probe: &P, hash: u64) -> Option<(SlotRef, Item<'s>)> {
-        self.shard.table.search(hash, |slot| self.examine(slot, probe, hash))
+        self.home(hash).search(|slot| self.examine(slot, probe, hash))
     }
 
     /// The item in `slot` if it has the probe's key. It must go into a `Resident`, whose borrow keeps it linked.
@@ -231,7 +239,12 @@ impl<'a, 'm> Locked<'a, 'm> {
     /// The item in `slot`, to be changed.
     #[inline(always)]
     pub(crate) fn resident(&mut self, slot: Slot) -> Option<Resident<'_, 'a, 'm>> {
-        let slot = self.shard.table.slot(slot);
+        self.resident_in(self.shard.table.slot(slot))
+    }
+
+    /// `slot` must be in the shard's table.
+    #[inline(always)]
+    fn resident_in(&mut self, slot: SlotRef) -> Option<Resident<'_, 'a, 'm>> {
         let address = slot.load().address();
         // SAFETY: the item is linked, and stays so while the result borrows `self`.
         let item = (address != 0).then(|| unsafe { Item::at(address) })?;
@@ -240,20 +253,23 @@ impl<'a, 'm> Locked<'a, 'm> {
 
     /// Asks the policy about a new key. There must be a table.
     #[inline(always)]
-    pub(crate) fn arrive(&mut self, hash: u64, charge: usize) -> Arrival {
-        let (view, at, key) = (self.view(), self.situation(), self.shard.table.fingerprint(hash));
-        self.shard.policy.arrive(&view, at, key, charge)
+    pub(crate) fn arrive(&mut self, home: Stop, charge: usize) -> Arrival {
+        let (table, at) = (home.table(), self.situation());
+        self.shard.policy.arrive(&table, at, table.fingerprint(home.hash()), charge)
     }
 
     /// Finds the slot for an item of `charge` whose key has none. The table must have a vacant one.
     #[inline(always)]
-    pub(crate) fn admit(&mut self, hash: u64, charge: usize, standing: Standing) -> Vacancy<'_, 'a, 'm> {
-        let (view, at) = (self.view(), self.situation());
-        let slot = self.shard.table.claim(hash);
+    pub(crate) fn admit(&mut self, home: Stop, charge: usize, standing: Standing) -> Vacancy<'_, 'a, 'm> {
+        assert!(home.table() == self.shard.table);
+        let slot = home.claim();
         let state = match standing {
-            Standing::New(arrival) => self.shard.policy.settle(&view, arrival, slot.number()),
-            Standing::Restored(heat) => self.shard.policy.restore(at, heat, charge),
-            Standing::Absence => State::absence(at.now),
+            Standing::New(arrival) => self.shard.policy.settle(&home.table(), arrival, slot.number()),
+            Standing::Restored(heat) => {
+                let at = self.situation();
+                self.shard.policy.restore(at, heat, charge)
+            }
+            Standing::Absence => State::absence(self.index.now()),
         };
         Vacancy { shard: self, slot, state }
     }
@@ -265,21 +281,25 @@ impl<'a, 'm> Locked<'a, 'm> {
         if self.len() == 0 {
             return false;
         }
-        let (view, at, table) = (self.view(), self.situation(), self.shard.table);
+        let (table, at) = (self.shard.table, self.situation());
         let mut slots = ArrayVec::<_, MAX_VICTIMS>::new();
-        self.shard.policy.choose_victims(&view, at, arrival, |slot| {
-            prefetch(table.slot(slot).load().address());
-            slots.push(slot);
+        self.shard.policy.choose_victims(&table, at, arrival, |slot| {
+            let entry = table.slot(slot).load();
+            prefetch(entry.address());
+            slots.push(table.slot(slot));
+            entry.state()
         });
         let mut ghosts = ArrayVec::<_, MAX_VICTIMS>::new();
         for &slot in &slots {
-            let Some(victim) = self.resident(slot) else { continue };
+            let Some(victim) = self.resident_in(slot) else { continue };
             let hash = victim.hash();
             table.prefetch_history(hash);
-            ghosts.push((table.fingerprint(hash), victim.slot.load().state()));
+            ghosts.push((hash, slot.load().state()));
             victim.remove(hash, Cause::Evicted);
         }
-        ghosts.iter().for_each(|&(key, state)| self.shard.policy.evicted(&view, key, state));
+        ghosts
+            .iter()
+            .for_each(|&(hash, state)| self.shard.policy.evicted(&table, table.fingerprint(hash), state));
         !ghosts.is_empty()
     }
 
@@ -315,11 +335,6 @@ impl<'a, 'm> Locked<'a, 'm> {
         assert_eq!((sum.absences, sum.absence_bytes), (self.shard.absences, self.shard.absence_bytes));
         let overhead = sum.overhead + self.lane.memory.table_charge(table.build());
         assert_eq!((sum.len, sum.totals, overhead), (self.shard.len, self.shard.totals, self.shard.overhead));
-    }
-
-    #[inline(always)]
-    fn view(&self) -> PolicyView {
-        PolicyView::of(self.shard.table).expect("the shard has a table")
     }
 
     #[inline(always)]

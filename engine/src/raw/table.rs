@@ -1,12 +1,12 @@
-//! One shard's hash table.
+//! How one shard's hash table lies in memory. [`probing`](super::probing) finds keys in it.
 //!
 //! ```text
-//! | buckets, 64 bytes each | the policy's words | the tree of due times, if timed | padding | owner |
+//! | owner | the tree of due times, if timed | padding | tags, last bucket first | buckets | history |
+//!                                                                               ^ the table's address
 //! ```
 //!
-//! A bucket is a word of tags and seven slots. A key starts at its home bucket, and goes on by a
-//! stride of its own while buckets are full. Each bucket counts the keys that have passed it, in
-//! seven classes by tag, so that most misses end at the first. Entries never move within a table.
+//! A bucket is a cache line of seven slots and one word for the policy. Its [tags](Tags) lie apart, with those of
+//! seven other buckets to a line, so a miss reads only memory that is dense enough to stay in the processor's cache.
 //!
 //! Tables live in a heap of their own, which stays mapped and is only ever accessed atomically. So
 //! a reader may go on reading a table that has been freed, or reused by any tenant. What it reads
@@ -15,18 +15,18 @@
 use std::ops::{Deref, Range};
 
 use floodwall_policies::Word;
-use floodwall_policies::eviction::{self, LANES, Policy, Slot, State};
+use floodwall_policies::eviction::{self, Fingerprint, HistoryLine, LANES, Policy, Slot, State};
 use floodwall_policies::expiry::DueTree;
 use floodwall_policies::sizing::SLOTS;
 
-use super::bucket::{Bits, Entry, Lanes};
-use super::{prefetch, prefetch_to_write};
+use super::bucket::{Entry, Tags};
+use super::prefetch;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
-const BUCKET_WORDS: usize = 1 + SLOTS;
 pub(crate) const ALIGN: usize = 64;
-const _: () = assert!(BUCKET_WORDS * 8 == ALIGN && BUCKET_WORDS == LANES);
+const WORD: usize = size_of::<u64>();
+const _: () = assert!(LANES * WORD == ALIGN && SLOTS + 1 == LANES && size_of::<HistoryLine>() == ALIGN);
 
 /// What a table is made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,13 +38,19 @@ pub(crate) struct Build {
 
 impl Build {
     #[inline(always)]
-    fn words_after_buckets(self) -> usize {
-        Policy::words(self.buckets) + if self.timed { DueTree::words(self.buckets) } else { 0 }
+    fn due_words(self) -> usize {
+        if self.timed { DueTree::words(self.buckets) } else { 0 }
+    }
+
+    /// The bytes before the buckets.
+    #[inline(always)]
+    fn front(self) -> usize {
+        ((1 + self.due_words() + self.buckets) * WORD).next_multiple_of(ALIGN)
     }
 
     /// The bytes that such a table needs.
     pub(crate) fn size(self) -> usize {
-        ((self.buckets * BUCKET_WORDS + self.words_after_buckets() + 1) * 8).next_multiple_of(ALIGN)
+        self.front() + (self.buckets + Policy::history_lines(self.buckets)) * ALIGN
     }
 }
 
@@ -55,36 +61,36 @@ const TIMED: u64 = 1 << 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Table(u64);
 
-/// What a shard with no table reads as. Nothing writes to it.
+/// The tags that a shard with no table reads as. They send no reader any further.
 #[repr(align(64))]
-struct NoTable([std::sync::atomic::AtomicU64; BUCKET_WORDS]);
+struct NoTags([std::sync::atomic::AtomicU64; LANES]);
 
-static NO_TABLE: NoTable = NoTable([const { std::sync::atomic::AtomicU64::new(0) }; BUCKET_WORDS]);
+static NO_TAGS: NoTags = NoTags([const { std::sync::atomic::AtomicU64::new(0) }; LANES]);
 
 impl Table {
     /// The stand-in for no table, in a shard at `depth`.
     pub(super) fn none(depth: u32) -> Self {
-        let table = Self((&raw const NO_TABLE.0).expose_provenance() as u64 | u64::from(depth));
+        let table = Self(NO_TAGS.0.as_ptr_range().end.expose_provenance() as u64 | u64::from(depth));
         #[cfg(floodwall_loom)]
-        (0..BUCKET_WORDS).for_each(|index| drop(table.atomic(index)));
+        drop(table.tag_word(0));
         table
     }
 
-    /// Makes an empty table. The allocation's last word becomes `owner`, for compaction to read.
+    /// Makes an empty table. The allocation's first word becomes `owner`, for compaction to read.
     ///
     /// # Safety
     ///
-    /// `allocation` must be newly allocated from the heap for tables, for `build.size()`.
-    pub(super) unsafe fn create(allocation: Range<usize>, build: Build, depth: u32, owner: u64) -> Self {
+    /// `start` must be newly allocated from the heap for tables, for `build.size()`.
+    pub(super) unsafe fn create(start: usize, build: Build, depth: u32, owner: u64) -> Self {
         let flags = u64::from(build.timed) * TIMED + u64::from(depth);
-        let table = Self((build.buckets as u64) << 48 | allocation.start as u64 | flags);
+        let table = Self((build.buckets as u64) << 48 | (start + build.front()) as u64 | flags);
         // Pairs with the fence in `Index::is_current`: a reader of the table that used to be here
         // who sees any of our stores also sees that its version has passed.
         fence(Release);
-        (0..build.buckets * BUCKET_WORDS).for_each(|index| table.atomic(index).store(0, Relaxed));
-        table.words_after_buckets().iter().for_each(|word| word.set(0));
+        table.atomics().for_each(|word| word.store(0, Relaxed));
+        table.policy_words().for_each(|word| word.set(0));
         // SAFETY: the word lies in the allocation.
-        unsafe { atomic_at(allocation.end - 8) }.store(owner, Relaxed);
+        unsafe { atomic_at(start) }.store(owner, Relaxed);
         table
     }
 
@@ -93,58 +99,22 @@ impl Table {
     /// # Safety
     ///
     /// As for [`Table::create`].
-    pub(super) unsafe fn copy_to(self, allocation: Range<usize>, owner: u64) -> Self {
+    pub(super) unsafe fn copy_to(self, start: usize, owner: u64) -> Self {
         // SAFETY: the caller's promise.
-        let copy = unsafe { Self::create(allocation, self.build(), self.depth(), owner) };
-        for index in 0..self.buckets() * BUCKET_WORDS {
-            copy.atomic(index).store(self.atomic(index).load(Relaxed), Relaxed);
-        }
-        copy.words_after_buckets()
-            .iter()
-            .zip(self.words_after_buckets())
-            .for_each(|(to, from)| to.set(from.get()));
+        let copy = unsafe { Self::create(start, self.build(), self.depth(), owner) };
+        copy.atomics().zip(self.atomics()).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+        copy.policy_words().zip(self.policy_words()).for_each(|(to, from)| to.set(from.get()));
         copy
     }
 
-    #[inline(always)]
-    pub(crate) fn build(self) -> Build {
-        Build { buckets: self.buckets(), timed: self.0 & TIMED != 0 }
-    }
-
-    /// The first `len` of the words after the buckets.
-    ///
-    /// # Safety
-    ///
-    /// The table must have that many.
-    #[inline(always)]
-    unsafe fn words<'a>(self, len: usize) -> &'a [Word] {
-        let start = std::ptr::with_exposed_provenance(self.address() + self.buckets() * ALIGN);
-        // SAFETY: the caller's promise, and a `Word` is an `AtomicU64`.
-        unsafe { std::slice::from_raw_parts(start, len) }
-    }
-
-    #[inline(always)]
-    fn words_after_buckets<'a>(self) -> &'a [Word] {
-        // SAFETY: it was built with this many. With no buckets, that is none.
-        unsafe { self.words(self.build().words_after_buckets()) }
-    }
-
-    /// When the entries of each bucket end, if the table keeps track.
-    #[inline(always)]
-    pub(super) fn due_tree<'a>(self) -> Option<DueTree<'a>> {
-        self.build().timed.then(|| {
-            DueTree::new(&self.words_after_buckets()[Policy::words(self.buckets())..], self.buckets())
-        })
-    }
-
-    /// The owner word of the table that was created in the allocation that ends at `end`.
+    /// The owner word of the table that was created at `start`.
     ///
     /// # Safety
     ///
     /// There must have been such a table, in a heap that is still mapped.
-    pub(super) unsafe fn owner(end: usize) -> u64 {
+    pub(super) unsafe fn owner(start: usize) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe { atomic_at(end - 8) }.load(Relaxed)
+        unsafe { atomic_at(start) }.load(Relaxed)
     }
 
     #[inline(always)]
@@ -161,8 +131,14 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn address(self) -> usize {
-        (self.0 & ((1 << 48) - ALIGN as u64)) as usize
+    pub(crate) fn build(self) -> Build {
+        Build { buckets: self.buckets(), timed: self.0 & TIMED != 0 }
+    }
+
+    /// A shard with no table has none, though readers glance at the tags of one.
+    #[inline(always)]
+    pub(crate) fn buckets(self) -> usize {
+        (self.0 >> 48) as usize
     }
 
     /// The number of leading hash bits that its shard's keys share.
@@ -171,89 +147,91 @@ impl Table {
         (self.0 % TIMED) as u32
     }
 
-    /// A shard with no table has none, though readers glance at the one of `NO_TABLE`.
+    /// Where its allocation starts.
     #[inline(always)]
-    pub(crate) fn buckets(self) -> usize {
-        (self.0 >> 48) as usize
+    pub(super) fn start(self) -> usize {
+        self.bucket_address(0) - self.build().front()
+    }
+
+    #[inline(always)]
+    pub(super) fn bucket_address(self, bucket: usize) -> usize {
+        (self.0 & ((1 << 48) - ALIGN as u64)) as usize + bucket * ALIGN
+    }
+
+    #[inline(always)]
+    pub(super) fn tags_address(self, bucket: usize) -> usize {
+        self.bucket_address(0) - (bucket + 1) * WORD
     }
 
     /// A key's hash as the policy needs it.
     #[inline(always)]
-    pub(crate) fn fingerprint(self, hash: u64) -> eviction::Fingerprint {
-        eviction::Fingerprint {
+    pub(super) fn fingerprint(self, hash: u64) -> Fingerprint {
+        Fingerprint {
             position: (hash << self.depth() >> 32) as u32,
             bits: hash.wrapping_mul(0x9E37_79B9_7F4A_7C15),
         }
     }
 
-    /// Starts to fetch the home bucket of `hash`.
-    #[inline(always)]
-    pub(super) fn prefetch_home(self, hash: u64) {
-        prefetch(self.address() + Bits(hash).home(self.buckets()) * ALIGN);
-    }
-
-    /// Starts to fetch what an insert of `hash` may need: its home bucket, and its history.
-    #[inline(always)]
-    pub(super) fn prefetch_for_insert(self, hash: u64) {
-        prefetch_to_write(self.address() + Bits(hash).home(self.buckets()) * ALIGN);
-        self.prefetch_history(hash);
-    }
-
     /// Starts to fetch the policy's history of `hash`.
     #[inline(always)]
     pub(super) fn prefetch_history(self, hash: u64) {
-        prefetch(
-            self.address()
-                + self.buckets() * ALIGN
-                + Policy::history_word(self.fingerprint(hash), self.buckets()) * 8,
-        );
-    }
-
-    /// What the home bucket of `hash` shows at a glance. This is `search`, cut short.
-    #[inline(always)]
-    pub(super) fn glance(self, hash: u64) -> Glance {
-        let (bits, bucket) = (Bits(hash), Bits(hash).home(self.buckets()));
-        match self.tagged(bucket, bits.tag()).next() {
-            Some(lane) => Glance::Likely(SlotRef::new(self, bucket, lane)),
-            None if self.was_passed(bucket, bits) => Glance::Unclear,
-            None => Glance::Absent,
-        }
-    }
-
-    /// The tag is stored after the slot, but a vacant slot is skipped, so their order is no matter.
-    #[inline(always)]
-    fn tagged(self, bucket: usize, tag: u8) -> Lanes {
-        Lanes::tagged(self.atomic(bucket * BUCKET_WORDS).load(Relaxed), tag)
+        prefetch(self.bucket_address(self.buckets() + self.fingerprint(hash).line(self.history().len())));
     }
 
     #[inline(always)]
-    fn was_passed(self, bucket: usize, bits: Bits) -> bool {
-        self.atomic(bucket * BUCKET_WORDS + 1 + bits.class()).load(Relaxed) & Entry::PASSED != 0
+    fn history<'a>(self) -> &'a [HistoryLine] {
+        // SAFETY: it was built with these lines. With no buckets, that is none.
+        unsafe { slice_at(self.bucket_address(self.buckets()), Policy::history_lines(self.buckets())) }
     }
 
-    /// Offers `visit` each slot that may hold the key with `hash`, until it returns a result.
     #[inline(always)]
-    pub(super) fn search<T>(self, hash: u64, mut visit: impl FnMut(SlotRef) -> Option<T>) -> Option<T> {
-        let (bits, buckets) = (Bits(hash), self.buckets());
-        let mut bucket = bits.home(buckets);
-        for _ in 0..buckets {
-            for lane in self.tagged(bucket, bits.tag()) {
-                if let Some(found) = visit(SlotRef::new(self, bucket, lane)) {
-                    return Some(found);
-                }
-            }
-            if !self.was_passed(bucket, bits) {
-                break;
-            }
-            bucket = bits.next(bucket, buckets);
-        }
-        None
+    fn due_words<'a>(self) -> &'a [Word] {
+        // SAFETY: it was built with these words.
+        unsafe { slice_at(self.start() + WORD, self.build().due_words()) }
     }
 
-    /// The slot that holds the item at `address`, whose key has `hash`.
-    #[inline]
-    pub(super) fn slot_of(self, address: usize, hash: u64) -> Option<SlotRef> {
-        self.search(hash, |slot| (slot.load().address() == address).then_some(slot))
+    /// When the entries of each bucket end, if the table keeps track.
+    #[inline(always)]
+    pub(super) fn due_tree<'a>(self) -> Option<DueTree<'a>> {
+        self.build().timed.then(|| DueTree::new(self.due_words(), self.buckets()))
+    }
+
+    #[inline(always)]
+    fn spare_word<'a>(self, bucket: usize) -> &'a Word {
+        assert!(bucket < self.buckets());
+        // SAFETY: the word is the bucket's last.
+        unsafe { &slice_at(self.bucket_address(bucket), LANES)[SLOTS] }
+    }
+
+    /// The words that only the holder of the shard's lock uses.
+    fn policy_words<'a>(self) -> impl Iterator<Item = &'a Word> {
+        let spare = (0..self.buckets()).map(move |bucket| self.spare_word(bucket));
+        spare.chain(self.history().as_flattened()).chain(self.due_words())
+    }
+
+    /// The words that readers use too.
+    fn atomics(self) -> impl Iterator<Item = impl Deref<Target = AtomicU64>> {
+        let tags = (0..self.buckets()).map(move |bucket| self.tags_address(bucket));
+        // SAFETY: these words lie in the table.
+        tags.chain(self.slots().map(SlotRef::address)).map(|address| unsafe { atomic_at(address) })
+    }
+
+    /// A slot is filled before it is tagged, but a vacant one is skipped, so their order is no matter.
+    ///
+    /// # Safety
+    ///
+    /// `bucket` must be one of the table's, or the first.
+    #[inline(always)]
+    pub(super) unsafe fn tags(self, bucket: usize) -> Tags {
+        Tags(self.tag_word(bucket).load(Relaxed))
+    }
+
+    /// Private callers keep `bucket` within the table.
+    #[inline(always)]
+    fn tag_word(self, bucket: usize) -> impl Deref<Target = AtomicU64> {
+        debug_assert!(bucket < self.buckets().max(1));
+        // SAFETY: the word lies in memory that a table had, or in `NO_TAGS`.
+        unsafe { atomic_at(self.tags_address(bucket)) }
     }
 
     /// Every slot.
@@ -264,7 +242,7 @@ impl Table {
     /// The slots of some buckets.
     pub(super) fn slots_in(self, buckets: Range<usize>) -> impl Iterator<Item = SlotRef> + Clone {
         assert!(buckets.end <= self.buckets());
-        buckets.flat_map(move |bucket| (0..SLOTS).map(move |lane| SlotRef::new(self, bucket, lane)))
+        buckets.flat_map(move |bucket| (0..SLOTS).map(move |lane| SlotRef::of(self, bucket, lane)))
     }
 
     /// A slot by its number.
@@ -273,47 +251,11 @@ impl Table {
         assert!(slot.bucket() < self.buckets() && slot.lane() < SLOTS);
         SlotRef { table: self, number: slot.0.into() }
     }
-
-    /// Finds a vacant slot for `hash`, and counts the key in each bucket on the way. The caller
-    /// holds the shard's lock, and must fill the slot.
-    #[inline(always)]
-    pub(super) fn claim(self, hash: u64) -> SlotRef {
-        let (bits, buckets) = (Bits(hash), self.buckets());
-        let mut bucket = bits.home(buckets);
-        for _ in 0..buckets {
-            if let Some(lane) = self.tagged(bucket, 0).next() {
-                return SlotRef::new(self, bucket, lane);
-            }
-            std::hint::cold_path();
-            self.count_passing(bucket, bits, 1);
-            bucket = bits.next(bucket, buckets);
-        }
-        unreachable!("a table grows or evicts before it is full")
-    }
-
-    #[inline(always)]
-    fn count_passing(self, bucket: usize, bits: Bits, change: i64) {
-        let word = self.atomic(bucket * BUCKET_WORDS + 1 + bits.class());
-        let entry = word.load(Relaxed);
-        if entry & Entry::PASSED != Entry::PASSED {
-            // Every store to a slot is a release, since readers may take its item from any of them.
-            // Loom's shards split before a bucket is full, so no model comes here.
-            word.store(entry.wrapping_add_signed(change), Release);
-        }
-    }
-
-    /// Private callers keep `index` within the table.
-    #[inline(always)]
-    fn atomic(self, index: usize) -> impl Deref<Target = AtomicU64> {
-        debug_assert!(index < self.buckets().max(1) * BUCKET_WORDS);
-        // SAFETY: the word lies in memory that a table had, or in `NO_TABLE`.
-        unsafe { atomic_at(self.address() + index * 8) }
-    }
 }
 
 /// # Safety
 ///
-/// `address` must be aligned, and in `NO_TABLE` or a heap for tables that outlives the result.
+/// `address` must be aligned, and in `NO_TAGS` or a heap for tables that outlives the result.
 #[inline(always)]
 unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
     #[cfg(floodwall_loom)]
@@ -323,25 +265,45 @@ unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
     return unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) };
 }
 
-/// The first step of a search, which is usually the last.
-pub(super) enum Glance {
-    Likely(SlotRef),
-    Absent,
-    Unclear,
+/// # Safety
+///
+/// As for `atomic_at`, and a `T` must be made of `Word`s, which are `AtomicU64`s.
+#[inline(always)]
+unsafe fn slice_at<'a, T>(address: usize, len: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len) }
 }
 
 /// One slot of a table. Only the holder of the shard's lock changes which item it holds.
 #[derive(Clone, Copy)]
 pub(super) struct SlotRef {
     table: Table,
-    /// As in a `Slot`. Its word is the next one in the table.
+    /// As in a `Slot`. It is also the number of its word.
     number: usize,
 }
 
 impl SlotRef {
+    /// # Safety
+    ///
+    /// The table must have this bucket, and `lane` must be below `SLOTS`.
     #[inline(always)]
-    fn new(table: Table, bucket: usize, lane: usize) -> Self {
+    pub(super) unsafe fn new(table: Table, bucket: usize, lane: usize) -> Self {
+        Self::of(table, bucket, lane)
+    }
+
+    #[inline(always)]
+    fn of(table: Table, bucket: usize, lane: usize) -> Self {
         Self { table, number: bucket * LANES + lane }
+    }
+
+    #[inline(always)]
+    pub(super) fn table(self) -> Table {
+        self.table
+    }
+
+    #[inline(always)]
+    pub(super) fn bucket(self) -> usize {
+        self.number / LANES
     }
 
     #[inline(always)]
@@ -349,7 +311,7 @@ impl SlotRef {
         Slot(self.number as u16)
     }
 
-    /// Acquire pairs with the release in `store`, so the item is completely written. Loom cannot miss
+    /// Acquire pairs with the release in `update`, so the item is completely written. Loom cannot miss
     /// it, since a reader passes the fence in `Index::is_current` before it looks at an item.
     #[inline(always)]
     pub(super) fn load(self) -> Entry {
@@ -366,89 +328,73 @@ impl SlotRef {
     /// Replaces the item or its state.
     #[inline(always)]
     pub(super) fn store(self, address: usize, state: State) {
+        self.update(|entry| entry.with(address, state));
+    }
+
+    /// Returns the new word. Every store to a slot is a release, since readers may take its item from any of them.
+    #[inline(always)]
+    pub(super) fn update(self, change: impl FnOnce(Entry) -> Entry) -> Entry {
         let word = self.word();
-        word.store(Entry(word.load(Relaxed)).with(address, state).0, Release);
+        let entry = change(Entry(word.load(Relaxed)));
+        word.store(entry.0, Release);
+        entry
     }
 
-    /// Publishes an item in a claimed slot.
+    /// Changes the tags of its bucket. `change` is also given its lane.
     #[inline(always)]
-    pub(super) fn fill(self, hash: u64, address: usize, state: State) {
-        self.store(address, state);
-        self.flip_tag(hash);
+    pub(super) fn update_tags(self, change: impl FnOnce(Tags, usize) -> Tags) {
+        let word = self.table.tag_word(self.bucket());
+        word.store(change(Tags(word.load(Relaxed)), self.number % LANES).0, Relaxed);
     }
 
-    /// Unlinks the item, whose key has `hash`.
     #[inline(always)]
-    pub(super) fn vacate(self, hash: u64) {
-        self.store(0, State::default());
-        self.flip_tag(hash);
-        let (bits, buckets) = (Bits(hash), self.table.buckets());
-        let mut bucket = bits.home(buckets);
-        while bucket != self.number / LANES {
-            std::hint::cold_path();
-            self.table.count_passing(bucket, bits, -1);
-            bucket = bits.next(bucket, buckets);
-        }
-    }
-
-    /// Sets the tag of a vacant slot, or clears that of an occupied one.
-    #[inline(always)]
-    fn flip_tag(self, hash: u64) {
-        let tags = self.table.atomic(self.number & !(LANES - 1));
-        tags.store(tags.load(Relaxed) ^ u64::from(Bits(hash).tag()) << (8 * (self.number % LANES)), Relaxed);
+    fn address(self) -> usize {
+        self.table.bucket_address(0) + self.number * WORD
     }
 
     #[inline(always)]
     fn word(self) -> impl Deref<Target = AtomicU64> {
-        self.table.atomic(self.number + 1)
+        // SAFETY: the word lies in memory that a table had.
+        unsafe { atomic_at(self.address()) }
     }
 }
 
-/// A real table whose shard is locked, for the policy to work on.
-#[derive(Clone, Copy)]
-pub(super) struct PolicyView(Table);
-
-impl PolicyView {
-    #[inline(always)]
-    pub(super) fn of(table: Table) -> Option<Self> {
-        (table.buckets() > 0).then_some(Self(table))
-    }
-}
-
-impl eviction::Table for PolicyView {
+/// The table's shard must be locked.
+impl eviction::Table for Table {
     #[inline(always)]
     fn buckets(&self) -> usize {
-        self.0.buckets()
+        Self::buckets(*self)
     }
 
     #[inline(always)]
     fn states(&self, bucket: usize) -> [State; LANES] {
-        assert!(bucket < self.0.buckets());
-        let state =
-            |lane: usize| Entry(self.0.atomic(bucket * BUCKET_WORDS + 1 + lane).load(Relaxed)).state();
+        assert!(bucket < self.buckets());
+        let state = |lane| SlotRef::of(*self, bucket, lane).load().state();
         std::array::from_fn(|lane| if lane < SLOTS { state(lane) } else { State::default() })
     }
 
     #[inline(always)]
     fn state(&self, slot: Slot) -> State {
-        self.0.slot(slot).load().state()
+        self.slot(slot).load().state()
     }
 
     #[inline(always)]
     fn set_state(&self, slot: Slot, state: State) {
-        let word = self.0.slot(slot).word();
-        let entry = Entry(word.load(Relaxed));
-        word.store(entry.with(entry.address(), state).0, Release);
+        self.slot(slot).update(|entry| entry.with(entry.address(), state));
     }
 
     #[inline(always)]
-    fn words(&self) -> &[Word] {
-        // SAFETY: the policy's words come first.
-        unsafe { self.0.words(Policy::words(self.0.buckets())) }
+    fn history(&self) -> &[HistoryLine] {
+        Self::history(*self)
+    }
+
+    #[inline(always)]
+    fn spare_word(&self, bucket: usize) -> &Word {
+        Self::spare_word(*self, bucket)
     }
 
     #[inline(always)]
     fn prefetch_bucket(&self, bucket: usize) {
-        prefetch(self.0.address() + bucket * ALIGN);
+        prefetch(self.bucket_address(bucket));
     }
 }

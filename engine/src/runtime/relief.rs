@@ -77,7 +77,9 @@ impl Core {
     ) -> Result<Relief, Error> {
         let (memory, slab) = (&self.memory, self.memory.items.geometry().slab());
         let (goal, missing, found) = match shortfall {
-            Shortfall::Map(bytes, error) => return Err(Error::AddressSpace { bytes, source: error.into() }),
+            Shortfall::Map(bytes, error) => {
+                return Err(Error::AddressSpace { bytes, source: std::io::Error::from(error).into() });
+            }
             Shortfall::Slab => (Goal::Slab, slab, self.release_for_slab(usize::MAX, 0)),
             Shortfall::Bytes(bytes) => {
                 self.release(bytes.saturating_sub(*saved + memory.budget.available()));

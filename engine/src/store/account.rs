@@ -157,7 +157,7 @@ pub(crate) struct Books {
 
 impl Books {
     #[inline(always)]
-    pub(super) fn granted(&self) -> usize {
+    pub(crate) fn granted(&self) -> usize {
         self.granted
     }
 
@@ -275,12 +275,20 @@ impl Grant<'_> {
     }
 
     /// Takes what the shard should not keep for later writes, once it has spent `due`.
-    #[inline(always)]
     pub(super) fn skim(&mut self, shard: &mut Locked<'_, '_>, due: Room) {
         let (spare, quantum) = (spare(shard), quantum(shard.used()));
-        let (bytes, entries) = (spare.bytes - due.bytes, spare.entries.saturating_sub(due.entries));
+        let (bytes, entries) =
+            (spare.bytes.saturating_sub(due.bytes), spare.entries.saturating_sub(due.entries));
         if bytes > 2 * quantum || entries > 0 {
             self.withdraw_part(shard, Room { bytes: bytes.saturating_sub(quantum), entries });
+        }
+    }
+
+    /// Like `skim`, after a write that has freed no entry.
+    #[inline(always)]
+    pub(super) fn skim_bytes(&mut self, shard: &mut Locked<'_, '_>) {
+        if spare(shard).bytes > 2 * quantum(shard.used()) {
+            self.skim(shard, Room { bytes: 0, entries: usize::MAX });
         }
     }
 

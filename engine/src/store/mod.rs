@@ -236,7 +236,7 @@ impl Store {
             stats.avoidable_misses += shard.books().avoidable_misses;
             remembered += Policy::remembered_entries(buckets);
 
-            let policy = Policy::words(buckets) * size_of::<u64>();
+            let policy = Policy::bytes(buckets);
             memory.payload += totals.payload;
             memory.headers += totals.headers;
             memory.rounding += totals.charge - totals.payload - totals.headers;

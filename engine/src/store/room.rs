@@ -8,6 +8,7 @@ use super::supplies::Need;
 use super::{Condition, Store};
 use crate::Cause;
 use crate::raw::header::Header;
+use crate::raw::probing::Stop;
 use crate::raw::resident::{Resident, Vacancy};
 use crate::raw::shard::{Locked, Standing};
 
@@ -22,6 +23,8 @@ pub(super) struct Plea {
     standing: Option<Standing>,
     /// The table should have been rebuilt, and could not be.
     pub(super) making_do: bool,
+    /// Why the last attempt stored nothing.
+    pub(super) need: Need,
 }
 
 impl Plea {
@@ -29,7 +32,14 @@ impl Plea {
     pub(super) fn new(condition: Condition<'_>) -> Self {
         let standing =
             if let Condition::Unwritten(heat) = condition { Some(Standing::Restored(heat)) } else { None };
-        Self { standing, making_do: false }
+        Self { standing, making_do: false, need: Need::Advance }
+    }
+
+    /// Ends an attempt.
+    #[inline(always)]
+    pub(super) fn lack<T>(&mut self, need: Need) -> Option<T> {
+        self.need = need;
+        None
     }
 }
 
@@ -50,14 +60,14 @@ impl Store {
         if header.is_absent() || old.item().header().is_absent() {
             shard.remove_unhashed(slot, Cause::Removed);
         }
-        while shard.item(slot).is_some() {
-            let total = Room { bytes: shard.used() + growth.bytes, entries: 0 };
-            match grant.fund(shard.books(), total) {
-                Ok(()) => return Ok(shard.resident(slot)),
-                Err(scarce) => self.make_way(shard, scarce, growth, None)?,
-            }
+        while shard.item(slot).is_some()
+            && let total = (Room { bytes: shard.used() + growth.bytes, entries: 0 })
+            && let Err(scarce) = grant.fund(shard.books(), total)
+        {
+            self.make_way(shard, scarce, growth, None)?;
         }
-        Ok(None)
+        grant.skim(shard, Room { entries: Policy::victims_ahead(shard.len()), ..growth });
+        Ok(shard.resident(slot))
     }
 
     /// Funds an item of `charge` for a key that has none, and finds its slot, unless it is an absence
@@ -68,25 +78,29 @@ impl Store {
         shard: &'s mut Locked<'a, 'm>,
         grant: &mut Grant<'_>,
         plea: &mut Plea,
-        hash: u64,
+        home: Stop,
         charge: usize,
         header: Header,
-    ) -> Result<Option<Vacancy<'s, 'a, 'm>>, Need> {
-        let (refit, buckets) = (|| Need::Table { timed: header.is_timed() }, shard.table().buckets());
+    ) -> Option<Vacancy<'s, 'a, 'm>> {
+        let (refit, buckets) = (|| Need::Table { timed: header.is_timed() }, home.table().buckets());
         if buckets == 0 {
-            return Err(refit());
+            return plea.lack(refit());
         }
         let standing = match plea.standing {
-            _ if header.is_absent() && !self.make_way_for_absence(shard, charge) => return Ok(None),
+            _ if header.is_absent() && !self.make_way_for_absence(shard, charge) => {
+                return plea.lack(Need::Nothing);
+            }
             _ if header.is_absent() => Standing::Absence,
             Some(standing) => standing,
-            None => Standing::New(shard.arrive(hash, charge)),
+            None => Standing::New(shard.arrive(home, charge)),
         };
         plea.standing = Some(standing);
         let arrival = if let Standing::New(arrival) = standing { Some(arrival) } else { None };
         let (len, room) = (shard.len(), Room { bytes: charge, entries: usize::from(!header.is_absent()) });
-        if !self.has_spare(shard, room) {
-            self.find_room(shard, grant, room, arrival)?;
+        if !self.has_spare(shard, room)
+            && let Err(need) = self.find_room(shard, grant, room, arrival)
+        {
+            return plea.lack(need);
         }
         if plea.making_do {
             if shard.len() >= sizing::capacity(buckets) {
@@ -95,7 +109,7 @@ impl Store {
         } else if (shard.len() == len && shard.contents().fills(buckets))
             || Self::has_misfit(shard, 1 + len - shard.len())
         {
-            return Err(refit());
+            return plea.lack(refit());
         }
         if let Some(arrival) = arrival {
             self.pass_time(shard, charge);
@@ -103,7 +117,7 @@ impl Store {
                 self.note_avoidable_miss(shard);
             }
         }
-        Ok(Some(shard.admit(hash, charge, standing)))
+        Some(shard.admit(home, charge, standing))
     }
 
     /// Draws on the account, and evicts, until the shard has `room` to spare.

@@ -22,9 +22,11 @@ use crate::sync::thread::yield_now;
 const LAST_LOOKS: u32 = 3;
 
 /// Why an attempt to write has to be made again.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Need {
-    /// The entry is too large for the headroom, so room must be made before it is placed.
+    /// It does not: the write is not to take effect.
+    Nothing,
+    /// None has been made. If the entry is too large for the headroom, room must be made before it is placed.
     Advance,
     /// Physical memory.
     Memory(Shortfall),
@@ -112,7 +114,7 @@ impl<'a> Supplies<'a> {
                 Ok(())
             }
             Need::Value => Err(Refusal::Needless),
-            Need::Table { .. } | Need::Claim(_) => unreachable!("the store sees to these"),
+            Need::Nothing | Need::Table { .. } | Need::Claim(_) => unreachable!("the store sees to these"),
         }
     }
 

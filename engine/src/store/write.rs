@@ -4,7 +4,7 @@
 //! if it should. When it needs anything else, it lets go of both, gets that as
 //! [`Supplies`](super::supplies::Supplies), and tries again.
 
-use floodwall_policies::eviction::{Heat, Policy};
+use floodwall_policies::eviction::Heat;
 
 use super::account::{Grant, Room};
 use super::room::Plea;
@@ -50,29 +50,22 @@ impl Store {
         if !D::Layout::IS_BOXED {
             self.index.prefetch(hash); // An object's writer has done so before it made the box.
         }
-        let mut pending = Pending::new(&self.core.memory, draft, hash, self.index.owner as usize, loan);
-        let (charge, mut grant) = (pending.footprint.charge, self.grant());
-        let mut plea = Plea::new(condition);
+        let mut pending = Pending::new(&self.index, draft, hash, loan);
+        let (charge, mut plea, mut grant) = (pending.footprint.charge, Plea::new(condition), self.grant());
         // A run is placed by a long copy or by the user's code, which would only slow this path down.
-        let first = if pending.is_run() || charge > self.core.ledger.large() {
-            Err(None)
-        } else {
-            self.attempt(&mut pending, condition, &mut plea, &mut grant, &mut 0).map_err(Some)
-        };
-        let stored = match first {
-            Ok(stored) => {
-                drop(grant);
-                pending.conclude();
-                stored
-            }
-            Err(need) => self
-                .persist(pending, condition, plea, grant, need)
-                .inspect_err(|_| self.core.after_write(0))?,
-        };
+        let is_small = !pending.is_run() && charge <= self.core.ledger.large();
+        let stored = is_small && self.attempt(&mut pending, condition, &mut plea, &mut grant, &mut 0);
+        if !stored && !matches!(plea.need, Need::Nothing) {
+            return self.persist(pending, condition, plea, grant);
+        }
+        drop(grant);
+        pending.conclude();
         self.core.after_write(charge);
         Ok(stored)
     }
 
+    /// Returns whether the entry was stored. If not, the plea says why.
+    ///
     /// Nothing that is called out of line gets `pending`, which therefore stays in registers.
     #[inline(always)]
     fn attempt<D: Draft>(
@@ -82,27 +75,29 @@ impl Store {
         plea: &mut Plea,
         grant: &mut Grant<'_>,
         saved: &mut usize,
-    ) -> Result<bool, Need> {
+    ) -> bool {
         let _cut;
-        let mut lane = pending.place(saved).map_err(Need::Memory)?;
+        let Ok(mut lane) = pending.place(saved).map_err(|shortfall| plea.need = Need::Memory(shortfall))
+        else {
+            return false;
+        };
         let mut shard = self.index.lock(pending.hash, &mut lane);
-        let result = self.put(&mut shard, pending, condition, plea, grant);
         // Letting go of the lane runs the user's code, which may need the room that we hold.
-        if let Ok(true) = result {
+        if self.put(&mut shard, pending, condition, plea, grant).is_some() {
             _cut = self.cut_off_load(pending.hash, condition);
             drop(shard);
             grant.release();
-            return Ok(true);
+            return true;
         }
         std::hint::cold_path();
         grant.withdraw(&mut shard);
         drop(shard);
         pending.pause(&mut lane);
-        match result {
-            Ok(_) => grant.release(),
-            Err(_) => lane.keep_destructors(),
+        match plea.need {
+            Need::Nothing => grant.release(),
+            _ => lane.keep_destructors(),
         }
-        result
+        false
     }
 
     #[inline(always)]
@@ -113,50 +108,39 @@ impl Store {
         condition: Condition<'_>,
         plea: &mut Plea,
         grant: &mut Grant<'_>,
-    ) -> Result<bool, Need> {
-        let (hash, charge, header) = (pending.hash, pending.footprint.charge, pending.header());
+    ) -> Option<()> {
+        let (home, charge, header) = (shard.home(pending.hash), pending.footprint.charge, pending.header());
         // This comes first: a load that is still live after its birth was read is older than any
         // invalidation of a tag that could cut it off.
         if !header.is_plain() {
             self.enter_extras(pending.item());
         }
-        let lacks_timing = header.is_timed() && !shard.table().build().timed && !plea.making_do;
-        let spare = shard.books().granted() - shard.used();
-        let old = shard.find(&pending.probe(), hash);
+        let old = shard.find(&pending.probe(), home);
         if !self.allows(condition, old.as_ref().map(Resident::item)) {
-            return Ok(false);
-        } else if lacks_timing {
-            return Err(Need::Table { timed: true });
+            return plea.lack(Need::Nothing);
+        } else if header.is_timed() && !home.table().build().timed && !plea.making_do {
+            return plea.lack(Need::Table { timed: true });
         }
-        let replaces = old.is_some();
-        let old = match old {
-            Some(old)
-                if charge <= spare + old.charge()
-                    && !(header.is_absent() | old.item().header().is_absent()) =>
-            {
+        if let Some(old) = old {
+            let is_alike = !(header.is_absent() | old.item().header().is_absent());
+            let old = if is_alike && charge <= old.charge() + old.spare_bytes() {
                 Some(old)
-            }
-            Some(old) => {
+            } else {
                 let slot = old.into_slot();
-                self.make_room_to_replace(shard, grant, slot, charge, header)?
+                self.make_room_to_replace(shard, grant, slot, charge, header)
+                    .map_or_else(|need| plea.lack(need), Some)?
+            };
+            if let Some(old) = old {
+                old.replace(pending);
+                grant.skim_bytes(shard);
+                return Some(());
             }
-            None => None,
-        };
-        match old {
-            Some(old) => old.replace(pending),
-            None => match self.make_room_for_new(shard, grant, plea, hash, charge, header)? {
-                Some(vacancy) => vacancy.fill(pending),
-                None => return Ok(false),
-            },
         }
-        if replaces {
-            let entries = Policy::victims_ahead(shard.len());
-            grant.skim(shard, Room { bytes: 0, entries });
-        }
-        Ok(true)
+        self.make_room_for_new(shard, grant, plea, home, charge, header)?.fill(pending);
+        Some(())
     }
 
-    /// Goes on after a first attempt that had a `need`, or in place of one.
+    /// Goes on after a first attempt, or in place of one.
     #[cold]
     #[inline(never)]
     fn persist<D: Draft>(
@@ -165,44 +149,46 @@ impl Store {
         condition: Condition<'_>,
         mut plea: Plea,
         grant: Grant<'_>,
-        need: Option<Need>,
     ) -> Result<bool, Box<Error>> {
-        let (mut supplies, hash) = (Supplies::new(self, pending.footprint.charge, grant), pending.hash);
-        let mut need = need.or((supplies.size > self.core.ledger.large()).then_some(Need::Advance));
+        let (hash, charge) = (pending.hash, pending.footprint.charge);
+        let mut supplies = Supplies::new(self, charge, grant);
         let stored = loop {
-            let provided = match need {
-                Some(Need::Table { timed }) => {
+            let provided = match plea.need {
+                Need::Nothing => break Ok(false),
+                Need::Advance if charge <= self.core.ledger.large() => Ok(()),
+                Need::Table { timed } => {
                     self.refit(hash, timed, &mut supplies).map(|done| plea.making_do = !done)
                 }
-                Some(Need::Claim(bytes)) => {
+                Need::Claim(bytes) => {
                     self.press_claim(&mut supplies.grant, bytes, hash);
                     Ok(())
                 }
-                Some(need) => supplies.provide(need),
-                None => Ok(()),
+                need => supplies.provide(need),
             };
             if let Err(refusal) = provided {
                 self.remove(&pending.probe(), condition);
-                break refusal
-                    .into_result()
-                    .inspect_err(|error| self.note_failed_write(error))
-                    .map_err(Box::new);
+                break refusal.into_result().inspect_err(|error| self.note_failed_write(error));
             }
-            let attempt = match supplies.place_run(&mut pending) {
+            match supplies.place_run(&mut pending) {
                 Ok(true) => {
-                    self.attempt(&mut pending, condition, &mut plea, &mut supplies.grant, &mut supplies.saved)
+                    if self.attempt(
+                        &mut pending,
+                        condition,
+                        &mut plea,
+                        &mut supplies.grant,
+                        &mut supplies.saved,
+                    ) {
+                        break Ok(true);
+                    }
                 }
-                Ok(false) => Err(Need::Value),
-                Err(shortfall) => Err(Need::Memory(shortfall)),
-            };
-            match attempt {
-                Ok(stored) => break Ok(stored),
-                Err(next) => need = Some(next),
+                Ok(false) => plea.need = Need::Value,
+                Err(shortfall) => plea.need = Need::Memory(shortfall),
             }
         };
         drop(supplies);
         pending.conclude();
-        stored
+        self.core.after_write(if stored.is_ok() { charge } else { 0 });
+        stored.map_err(Box::new)
     }
 
     /// `insert`, compiled for bytes with no extras and no condition.
@@ -220,7 +206,7 @@ impl Store {
         grant = self.grant();
         let mut lane = self.core.memory.lane();
         let mut shard = self.index.lock(hash, &mut lane);
-        let old = shard.find(key, hash);
+        let old = shard.find(key, shard.home(hash));
         if !self.allows(condition, old.as_ref().map(Resident::item)) {
             return None;
         }

@@ -82,11 +82,9 @@ impl Hand {
         }
     }
 
-    /// Stops watching a victim, so that the pool skips it, and returns its state.
+    /// Stops watching a victim, so that the pool skips it.
     #[inline(always)]
-    pub(super) fn release(&self, table: &impl Table, slot: Slot) -> State {
-        let state = table.state(slot).moved_to(Zone::Main);
-        table.set_state(slot, state);
-        state
+    pub(super) fn release(&self, table: &impl Table, slot: Slot) {
+        table.set_state(slot, table.state(slot).moved_to(Zone::Main));
     }
 }

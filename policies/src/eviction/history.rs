@@ -12,7 +12,9 @@ use super::state::{MAX_USES, State, Tick};
 use super::{Fingerprint, Table, Word};
 use crate::reduce;
 
-pub(super) const LINE_WORDS: usize = 8;
+/// A cache line of history.
+pub type HistoryLine = [Word; 8];
+
 const BUCKETS_PER_LINE: u32 = 5;
 
 const GHOST_WORDS: usize = 6;
@@ -42,22 +44,17 @@ pub(super) struct Past {
     pub(super) gap: u16,
 }
 
-/// The line that holds a key's history.
-#[inline(always)]
-pub(super) fn line_of(key: Fingerprint, buckets: usize) -> usize {
-    reduce(key.position, lines(buckets))
-}
-
 /// Where one key's history lies.
 pub(super) struct Place<'a> {
-    line: &'a [Word; LINE_WORDS],
+    line: &'a HistoryLine,
     bits: u64,
 }
 
 impl<'a> Place<'a> {
     #[inline(always)]
     pub(super) fn new(key: Fingerprint, table: &'a impl Table) -> Self {
-        Self { line: &table.words().as_chunks().0[line_of(key, table.buckets())], bits: key.bits }
+        let lines = table.history();
+        Self { line: &lines[key.line(lines.len())], bits: key.bits }
     }
 
     /// Looks a missed key up, and frees its ghost.
@@ -118,15 +115,12 @@ impl<'a> Place<'a> {
 /// Fills in the part of `new`'s history that `old` knows. Each table covers a range of hashes, given
 /// as its start and its length; a line takes after the old one that held the middle of its range.
 pub fn inherit_history(new: &impl Table, new_range: (u64, u64), old: &impl Table, old_range: (u64, u64)) {
-    let (new_lines, old_lines) = (lines(new.buckets()) as u64, lines(old.buckets()) as u64);
-    for line in 0..new_lines {
-        let middle = new_range.0 + (2 * line + 1) * new_range.1 / (2 * new_lines);
-        let Some(offset) = middle.checked_sub(old_range.0).filter(|&offset| offset < old_range.1) else {
-            continue;
-        };
-        let source = (offset * old_lines / old_range.1) as usize;
-        for word in 0..LINE_WORDS {
-            new.words()[line as usize * LINE_WORDS + word].set(old.words()[source * LINE_WORDS + word].get());
+    let (new, old) = (new.history(), old.history());
+    for (nth, line) in (0..).zip(new) {
+        let middle = new_range.0 + (2 * nth + 1) * new_range.1 / (2 * new.len() as u64);
+        if let Some(offset) = middle.checked_sub(old_range.0).filter(|&offset| offset < old_range.1) {
+            let source = &old[(offset * old.len() as u64 / old_range.1) as usize];
+            line.iter().zip(source).for_each(|(to, from)| to.set(from.get()));
         }
     }
 }

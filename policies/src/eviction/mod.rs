@@ -27,7 +27,7 @@ mod window;
 use balance::Balance;
 use census::Census;
 use hand::Hand;
-pub use history::inherit_history;
+pub use history::{HistoryLine, inherit_history};
 use history::{Past, Place};
 use rank::{Scale, Wait};
 pub use shard::{Fingerprint, LANES, MAX_BUCKETS, Situation, Slot, Table};
@@ -109,16 +109,15 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// The words that a table of `buckets` keeps for the policy.
+    /// The lines of history that a table of `buckets` keeps.
     #[inline]
-    pub fn words(buckets: usize) -> usize {
-        history::lines(buckets) * history::LINE_WORDS + Window::words(buckets)
+    pub fn history_lines(buckets: usize) -> usize {
+        history::lines(buckets)
     }
 
-    /// The first word of the cache line that holds a key's history.
-    #[inline]
-    pub fn history_word(key: Fingerprint, buckets: usize) -> usize {
-        history::line_of(key, buckets) * history::LINE_WORDS
+    /// All that such a table keeps for the policy.
+    pub fn bytes(buckets: usize) -> usize {
+        history::lines(buckets) * size_of::<HistoryLine>() + buckets * size_of::<Word>()
     }
 
     /// About how many evicted keys a table of `buckets` remembers. Keys that return leave gaps.
@@ -185,14 +184,14 @@ impl Policy {
 
     /// Chooses entries to evict: the window's oldest while it is over its share, otherwise the main
     /// region's worst. There is one unless the table is empty, and for an arrival there may be
-    /// [more](Self::victims_ahead). The caller must evict them all, and may be given one twice.
+    /// [more](Self::victims_ahead). `take` returns each one's state. The caller must evict them all, and may be given one twice.
     #[inline(always)]
     pub fn choose_victims(
         &mut self,
         table: &impl Table,
         at: Situation,
         arrival: Option<&Arrival>,
-        mut take: impl FnMut(Slot),
+        mut take: impl FnMut(Slot) -> State,
     ) {
         let (keep, more) = match arrival {
             None => (self.places_for(table, at), 0),
@@ -203,12 +202,12 @@ impl Policy {
             Some(_) if self.calm() == 0 => (0, 0),
             Some(_) => (self.places - 1, Self::victims_ahead(at.entries)),
         };
-        let mut weight = 0;
-        for _ in 0..=more {
-            let victim = self.window_victim(table, at, keep).or_else(|| self.main_victim(table, at));
-            let Some((slot, state)) = victim else { return };
-            take(slot);
-            weight += state.size().weight() as usize;
+        let (least_stay, mut weight) = (if keep > 0 { self.balance.least_stay() } else { 0 }, 0);
+        for _ in 0..more + 1 {
+            let victim =
+                self.window_victim(table, at, keep, least_stay).or_else(|| self.main_victim(table, at));
+            let Some(slot) = victim else { return };
+            weight += take(slot).size().weight() as usize;
             if weight * BYTES_PER_WEIGHT >= AHEAD_BYTES {
                 return;
             }
@@ -218,20 +217,26 @@ impl Policy {
     /// A place outlasts an entry that was hit and then evicted, and may lead to a later one in the
     /// same slot. So one that is too young for the head of the window goes to its tail instead.
     #[inline(always)]
-    fn window_victim(&mut self, table: &impl Table, at: Situation, keep: u16) -> Option<(Slot, State)> {
+    fn window_victim(
+        &mut self,
+        table: &impl Table,
+        at: Situation,
+        keep: u16,
+        least_stay: u16,
+    ) -> Option<Slot> {
         let (mut slot, mut state) = self.window.pop(table, keep.into())?;
-        if keep > 0 && state.age(at.now) < self.balance.least_stay() {
+        if state.age(at.now) < least_stay {
             self.window.push(table, slot);
             (slot, state) = self.window.pop(table, keep.into())?;
         }
         self.balance.note_stay(state.age(at.now));
-        Some((slot, state))
+        Some(slot)
     }
 
     /// Two samples for each victim keep the pool full, but not choosy when one arrival needs many
     /// victims. So the hand also goes on for a while if the best is far below the usual standard.
     #[inline(never)]
-    fn main_victim(&mut self, table: &impl Table, at: Situation) -> Option<(Slot, State)> {
+    fn main_victim(&mut self, table: &impl Table, at: Situation) -> Option<Slot> {
         for searched in 0..=table.buckets() {
             let victim = self.hand.victim(table, Wait::default());
             self.sample(table, at);
@@ -243,9 +248,9 @@ impl Policy {
                 }
                 _ => continue,
             };
-            return victim.map(|(slot, _)| (slot, self.hand.release(table, slot)));
+            return victim.map(|(slot, _)| slot).inspect(|&slot| self.hand.release(table, slot));
         }
-        self.window.pop(table, 0)
+        self.window.pop(table, 0).map(|(slot, _)| slot)
     }
 
     /// Records the eviction of a key that had `state`.

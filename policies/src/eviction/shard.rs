@@ -1,7 +1,8 @@
 //! What the policy is told about a shard.
 
+use super::HistoryLine;
 use super::state::{BYTES_PER_WEIGHT, State, Tick};
-use crate::Word;
+use crate::{Word, reduce};
 
 /// The states that are examined together. A bucket has at most this many slots.
 pub const LANES: usize = 8;
@@ -41,6 +42,14 @@ pub struct Fingerprint {
     pub bits: u64,
 }
 
+impl Fingerprint {
+    /// Which of so many `lines` holds the key's history.
+    #[inline(always)]
+    pub fn line(self, lines: usize) -> usize {
+        reduce(self.position, lines)
+    }
+}
+
 /// A shard's table, as the policy sees it. Readers may apply [`State::hit`] at any moment; losing
 /// such a hit to `set_state` is harmless.
 pub trait Table {
@@ -52,9 +61,11 @@ pub trait Table {
     fn state(&self, slot: Slot) -> State;
     /// Changes the state of an occupied slot.
     fn set_state(&self, slot: Slot, state: State);
-    /// The [`Policy::words`](super::Policy::words) that the table keeps for the policy. They start as zeros.
-    fn words(&self) -> &[Word];
-    /// A hint that a bucket will be read soon.
+    /// The table's [`Policy::history_lines`](super::Policy::history_lines). They start as zeros.
+    fn history(&self) -> &[HistoryLine];
+    /// The word that each bucket keeps for the policy.
+    fn spare_word(&self, bucket: usize) -> &Word;
+    /// A hint that a bucket will be read soon. It may be past the last.
     fn prefetch_bucket(&self, _bucket: usize) {}
 }
 

@@ -6,7 +6,7 @@ use super::{Slot, State, Table, Word};
 /// The ring has a word for each bucket: room for all the entries of a half-full table.
 const PLACES_PER_WORD: usize = 4;
 
-/// A ring of slots, oldest first, in the policy's words after the history. An entry that is hit or
+/// A ring of slots, oldest first, in the buckets' spare words. An entry that is hit or
 /// removed keeps its place until its turn, so the ring's length measures how long a stay is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
@@ -17,13 +17,8 @@ pub(super) struct Window {
 
 impl Window {
     #[inline(always)]
-    pub(super) fn words(buckets: usize) -> usize {
-        buckets
-    }
-
-    #[inline(always)]
     pub(super) fn capacity(table: &impl Table) -> usize {
-        Self::words(table.buckets()) * PLACES_PER_WORD
+        table.buckets() * PLACES_PER_WORD
     }
 
     #[inline(always)]
@@ -81,9 +76,9 @@ impl Window {
 /// The word and the bit offset of a place.
 #[inline(always)]
 fn locate(table: &impl Table, place: u16) -> (&Word, u32) {
-    let words = table.words();
-    let ring = &words[words.len() - Window::words(table.buckets())..];
-    (&ring[usize::from(place) / PLACES_PER_WORD], u32::from(place) * u16::BITS % u64::BITS)
+    let bucket = usize::from(place) / PLACES_PER_WORD;
+    table.prefetch_bucket(bucket + 2);
+    (table.spare_word(bucket), u32::from(place) * u16::BITS % u64::BITS)
 }
 
 #[inline(always)]
