@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
+use crate::region::{EXTENT, has_huge_extents, page_size};
+
 /// What is about to run out. Compaction that starts now finishes before anyone has to wait for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
@@ -66,6 +68,14 @@ impl Budget {
     #[must_use]
     pub fn try_charge(&self, bytes: usize) -> bool {
         self.charge_between(bytes, bytes).is_some()
+    }
+
+    /// Charges for a huge page ahead of need, if the heap has `used` enough for that to pay, and memory is plentiful.
+    pub(crate) fn try_charge_huge_page(&self, used: usize) -> bool {
+        used >= EXTENT / 2
+            && self.available() >= 4 * EXTENT
+            && has_huge_extents(page_size())
+            && self.try_charge(EXTENT)
     }
 
     /// Charges `bytes` even past the limit, for memory that is already in use.

@@ -8,6 +8,7 @@ use std::{fmt, io};
 use crossbeam_utils::CachePadded;
 
 use crate::poison::Poison;
+use crate::region::EXTENT;
 use crate::runs::Runs;
 use crate::slabs::Slabs;
 use crate::sync::Mutex;
@@ -67,12 +68,13 @@ pub struct Heap {
     closed: [AtomicUsize; 2],
     slabs: CachePadded<Mutex<Slabs>>,
     runs: Mutex<Runs>,
+    huge_runs: bool,
     pub(crate) poison: Poison,
 }
 
 impl Heap {
-    /// A heap with nothing mapped yet. Huge pages are used on Linux where they have 2 MiB, for slabs of
-    /// the largest size.
+    /// A heap with nothing mapped yet. With `huge_pages`, slabs of the largest size come and go a huge page at a time.
+    /// Other slabs are given one while memory is plentiful, and releasing any of them breaks it up.
     pub fn new(geometry: Geometry, budget: Arc<Budget>, huge_pages: bool) -> Self {
         let slabs = Mutex::new(Slabs::new(&geometry, huge_pages)).into();
         Self {
@@ -81,8 +83,15 @@ impl Heap {
             closed: Default::default(),
             slabs,
             runs: Mutex::default(),
+            huge_runs: false,
             poison: Poison(true),
         }
+    }
+
+    /// Gives runs huge pages too while memory is plentiful, which suits those that are read at random.
+    #[must_use]
+    pub fn with_huge_runs(self) -> Self {
+        Self { huge_runs: true, ..self }
     }
 
     /// Says that this heap's memory is read after it is freed, so that AddressSanitizer allows that.
@@ -136,7 +145,7 @@ impl Heap {
     pub fn allocate_run(&self, size: usize, saved: &mut usize) -> Result<usize, AllocError> {
         let len = self.geometry.pages(size);
         let mut runs = self.runs.lock();
-        let start = match runs.warm.take_best_fit(len) {
+        let start = match runs.take_warm(len, self.huge_runs, &self.budget) {
             Some(start) => start,
             None => {
                 let unpaid = len.saturating_sub(*saved);
@@ -170,6 +179,28 @@ impl Heap {
         let mut runs = self.runs.lock();
         runs.warm.insert(start..start + len);
         runs.used_bytes -= len;
+    }
+
+    /// The warm slabs and the warm runs that probably share huge pages with memory in use.
+    fn padding(&self, usage: &Usage) -> (usize, usize) {
+        let most = if usage.allocated < EXTENT { 0 } else { usage.allocated / 2 };
+        let runs = if self.huge_runs { EXTENT + usage.allocated / 8 } else { 0 };
+        (usage.warm_slabs.min(EXTENT).min(most), usage.warm_runs.min(runs).min(most))
+    }
+
+    /// The holes and warm memory that are worth giving back while memory is not short.
+    pub fn surplus(&self) -> usize {
+        let usage = self.usage();
+        let (slabs, runs) = self.padding(&usage);
+        usage.holes + (usage.warm_slabs - slabs) + (usage.warm_runs - runs)
+    }
+
+    /// Releases about `bytes` of the warm part of that, and returns how many went.
+    pub fn trim(&self, bytes: usize) -> usize {
+        let usage = self.usage();
+        let (slabs, runs) = self.padding(&usage);
+        let released = self.release_slabs(bytes.min(usage.warm_slabs - slabs));
+        released + self.release_runs(bytes.saturating_sub(released).min(usage.warm_runs - runs))
     }
 
     /// Gives warm runs to the operating system until `bytes` have gone, and returns how many did.

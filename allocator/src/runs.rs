@@ -8,7 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::region::Region;
+use crate::Budget;
+use crate::region::{EXTENT, Region};
 
 /// The least that is mapped at once.
 const MIN_REGION: usize = 1 << 20;
@@ -49,6 +50,17 @@ impl Ranges {
     pub(crate) fn take_scrap(&mut self, most: usize) -> Option<Range<usize>> {
         let &(len, start) = self.by_len.first()?;
         Some(self.take_from(start, len.min(most)))
+    }
+
+    /// Takes an extent out of a range that is long enough to have one, if `pay` agrees.
+    fn take_extent(&mut self, pay: impl FnOnce() -> bool) -> Option<usize> {
+        let &(_, start) = self.by_len.range((2 * EXTENT, 0)..).next().filter(|_| pay())?;
+        let extent = start.next_multiple_of(EXTENT);
+        self.take_from(start, extent + EXTENT - start);
+        if start < extent {
+            self.add(start..extent);
+        }
+        Some(extent)
     }
 
     fn take_from(&mut self, start: usize, len: usize) -> Range<usize> {
@@ -96,6 +108,18 @@ impl Runs {
             self.mapped += len;
         }
         Ok(())
+    }
+
+    /// Takes `len` bytes that are resident and charged. With `huge`, it may warm up a huge page for them.
+    pub(crate) fn take_warm(&mut self, len: usize, huge: bool, budget: &Budget) -> Option<usize> {
+        self.warm.take_best_fit(len).or_else(|| {
+            let extent = self
+                .cold
+                .take_extent(|| huge && len <= EXTENT && budget.try_charge_huge_page(self.used_bytes))?;
+            self.region(extent).fault_in_huge_page(extent);
+            self.warm.insert(extent..extent + EXTENT);
+            self.warm.take_best_fit(len)
+        })
     }
 
     pub(crate) fn take_cold(&mut self, len: usize, page: usize) -> io::Result<usize> {

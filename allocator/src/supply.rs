@@ -5,11 +5,8 @@ use std::io;
 use std::ops::Range;
 
 use crate::geometry::MAX_SLAB;
-use crate::region::Region;
+use crate::region::{EXTENT, Region, has_huge_extents};
 use crate::{AllocError, Budget};
-
-/// The size of a huge page. One touched byte makes all of it resident.
-const EXTENT: usize = 2 << 20;
 
 /// Slabs are numbered in address order within a region, and regions in the order of mapping.
 pub(crate) type SlabId = u32;
@@ -31,9 +28,7 @@ pub(crate) struct Supply {
 
 impl Supply {
     pub(crate) fn new(slab: usize, page: usize, huge_pages: bool) -> Self {
-        // A huge page spans one page of 8-byte entries. With the larger pages of some ARM kernels that
-        // is 32 or 512 MiB, and touching one extent would make far more resident than was charged.
-        let huge = huge_pages && slab == MAX_SLAB && page / 8 * page == EXTENT && cfg!(target_os = "linux");
+        let huge = huge_pages && slab == MAX_SLAB && has_huge_extents(page);
         Self {
             slab_shift: slab.ilog2(),
             group: if huge { (EXTENT / slab) as SlabId } else { 1 },
@@ -118,7 +113,9 @@ impl Supply {
             let mapped = self.bytes(self.untouched.end as usize);
             self.reserve((2 * mapped).max(EXTENT)).map_err(AllocError::Map)?;
         }
-        if !budget.try_charge(self.group_bytes()) {
+        if self.group == 1 && self.grow_by_huge_page(budget) {
+            return Ok(());
+        } else if !budget.try_charge(self.group_bytes()) {
             return Err(AllocError::OverBudget);
         }
         for _ in 0..self.group {
@@ -126,6 +123,23 @@ impl Supply {
             self.warm.insert(id.expect("cold slabs come in whole groups"));
         }
         Ok(())
+    }
+
+    /// Takes the next untouched extent whole, if there is one and enough are in use for that to pay.
+    fn grow_by_huge_page(&mut self, budget: &Budget) -> bool {
+        let ids = self.untouched.start..self.untouched.start + (EXTENT >> self.slab_shift) as SlabId;
+        if !self.cold.is_empty() || ids.end > self.untouched.end {
+            return false;
+        }
+        let (start, region) = (self.address(ids.start), &self.region(ids.start).1);
+        let is_whole = start.is_multiple_of(EXTENT) && start + EXTENT <= region.addresses().end;
+        if !(is_whole && budget.try_charge_huge_page(self.bytes(ids.start as usize))) {
+            return false;
+        }
+        region.fault_in_huge_page(start);
+        self.untouched.start = ids.end;
+        self.warm.extend(ids);
+        true
     }
 
     /// Releases the highest group that is wholly warm, and returns its size.

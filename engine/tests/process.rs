@@ -40,10 +40,14 @@ fn alone(body: fn()) {
     alone_after("true", body);
 }
 
-/// A number from `/proc/self/status`.
-fn status(name: &str) -> usize {
-    let text = fs::read_to_string("/proc/self/status").unwrap();
+/// A number from a file in `/proc`.
+fn field(path: &str, name: &str) -> usize {
+    let text = fs::read_to_string(path).unwrap();
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().nth(1)?.parse().ok()).unwrap()
+}
+
+fn status(name: &str) -> usize {
+    field("/proc/self/status", name)
 }
 
 /// Resident memory, apart from code.
@@ -99,6 +103,28 @@ fn memory_goes_back_after_clear_removal_and_resize_with_no_further_call() {
         assert!(resident() < before + 17 * MIB);
         drop((cache, tenant));
         assert!(resident() < before + MIB);
+    });
+}
+
+#[test]
+fn a_cache_of_middling_size_keeps_huge_pages_while_idle_and_still_gives_memory_back() {
+    alone(|| {
+        let huge = || field("/proc/self/smaps_rollup", "AnonHugePages") << 10;
+        let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+        let kernel_has_them = setting.is_ok_and(|setting| !setting.contains("[never]"));
+        let (before, cache) = (resident(), Cache::new(128 * MIB).unwrap());
+        let tenant = cache.tenant("t").unwrap();
+        flood(&tenant, 40, 20 * MIB);
+        cache.maintain();
+        let (bytes, parts) = (cache.stats().bytes, cache.stats().memory);
+        assert!(
+            bytes.abs_diff(resident() - before) < MIB,
+            "{bytes} counted, {} resident",
+            resident() - before
+        );
+        assert!(!kernel_has_them || huge() > bytes - parts.index, "{} of {parts:?}", huge());
+        tenant.clear();
+        eventually("what was cleared is given back", || resident() < before + MIB);
     });
 }
 

@@ -10,7 +10,7 @@ use super::{Core, housekeeper};
 
 /// The time between visits while there is work.
 pub(crate) const INTERVAL: Duration = Duration::from_millis(50);
-/// After this many visits with no write, all free memory is given back.
+/// After this many visits with no write, free memory is given back.
 const IDLE_VISITS: u32 = 10;
 /// The longest visit, so that other caches get their turn.
 const SLICE: Duration = Duration::from_millis(20);
@@ -60,7 +60,7 @@ impl Core {
         poll.into_iter().chain(self.time_to_next_end().map(|time| time.max(INTERVAL))).min()
     }
 
-    /// Works while `in_time` allows, and returns whether it finished. An `idle` cache keeps no free
+    /// Works while `in_time` allows, and returns whether it finished. An `idle` cache keeps no surplus
     /// memory; a busy one keeps about what a full one would.
     fn do_chores(&self, idle: bool, in_time: impl Fn() -> bool) -> bool {
         let memory = &self.memory;
@@ -76,15 +76,18 @@ impl Core {
         let kept = if idle { 0 } else { 2 * self.ledger.headroom().min(memory.budget.used() / 32 + STEP) };
         // Writers may make holes as fast as we fill them, so copy everything twice at most.
         for _ in (0..2 * memory.budget.used() / STEP + 1024).take_while(|_| in_time()) {
-            let usages = [memory.items.usage(), memory.tables.usage()];
-            let unused: usize =
-                usages.iter().map(|usage| usage.holes + usage.warm_slabs + usage.warm_runs).sum();
-            let excess =
-                unused.saturating_sub(kept).max(memory.budget.used().saturating_sub(memory.budget.limit()));
-            if excess == 0
-                || !(self.release(excess.min(RELEASE)) > 0
-                    || self.compactor.lock().step(self, Goal::Release, STEP))
-            {
+            let over = memory.budget.used().saturating_sub(memory.budget.limit());
+            let excess = (memory.items.surplus() + memory.tables.surplus()).saturating_sub(kept);
+            let released = match (over.min(RELEASE), excess.min(RELEASE)) {
+                (0, 0) => break,
+                (0, excess) => [&memory.tables, &memory.items]
+                    .iter()
+                    .map(|heap| heap.trim(excess))
+                    .find(|&bytes| bytes > 0)
+                    .unwrap_or(0),
+                (over, _) => self.release(over),
+            };
+            if released == 0 && !self.compactor.lock().step(self, Goal::Release, STEP) {
                 break;
             }
         }
