@@ -12,7 +12,7 @@ use super::table::{SlotRef, Table};
 use super::{prefetch, prefetch_to_write};
 
 /// A short stride mostly leads to tags on the same cache line, and a few keep crowds from forming.
-const MAX_STRIDE: usize = 4;
+const MAX_STRIDE: usize = 8;
 
 /// The first step of a search, which is usually the last.
 pub(super) enum Glance {
