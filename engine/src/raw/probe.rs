@@ -4,33 +4,37 @@ use std::hash::{BuildHasher, Hash, Hasher as _};
 use std::marker::PhantomData;
 
 use equivalent::Equivalent;
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
 
 use super::guard::Lent;
 use super::item::Item;
 
-/// A cache's hash function: ahash, with a shorter path for byte keys of the usual lengths.
+/// A cache's hash function: foldhash, with a shorter path for byte keys of the usual lengths.
 #[derive(Clone)]
 pub struct Hasher {
-    general: ahash::RandomState,
+    general: SeedableRandomState,
     secrets: [u64; 4],
 }
 
 impl Hasher {
     /// The seed is random unless it is given.
     pub(crate) fn new(seed: Option<u64>) -> Self {
-        let general = seed.map_or_else(ahash::RandomState::new, |seed| {
-            let mut random = fastrand::Rng::with_seed(seed);
-            ahash::RandomState::with_seeds(random.u64(..), random.u64(..), random.u64(..), random.u64(..))
-        });
+        let fixed = |seed| SeedableRandomState::with_seed(seed, SharedSeed::global_fixed());
+        let general = seed.map_or_else(SeedableRandomState::random, fixed);
         Self { secrets: [0, 1, 2, 3].map(|nth: u64| general.hash_one(nth)), general }
     }
 
+    /// `hash_one` is not inlined as surely.
     #[inline(always)]
+    #[expect(clippy::manual_hash_one)]
     pub(crate) fn object(&self, key: &(impl Hash + ?Sized)) -> u64 {
-        self.general.hash_one(key)
+        let mut hasher = self.general.build_hasher();
+        key.hash(&mut hasher);
+        hasher.finish()
     }
 
-    /// Like ahash, this multiplies words that secrets have masked, and folds the halves of each
+    /// Like foldhash, this multiplies words that secrets have masked, and folds the halves of each
     /// product together. But its first two products do not wait for each other.
     #[inline(always)]
     pub(crate) fn bytes(&self, key: &[u8]) -> u64 {
