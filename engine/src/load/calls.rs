@@ -6,7 +6,7 @@ use std::pin::Pin;
 use super::error::Failure;
 use super::lead::Loaded;
 use super::scope::Scope;
-use super::steps::{Sighting, read};
+use super::steps::{Sighting, Step, read};
 use super::wait::{Patience, finish};
 use crate::{LoadError, Storable, Storage, Tenant, ToKey};
 
@@ -127,10 +127,14 @@ impl<S: Storage> Tenant<S> {
         (S::OwnedKey, V): Storable<S>,
         E: Any + Send + Sync,
     {
-        let lead = match self.resolve(key, sighting, &mut patience, Failure::downcast).await? {
-            Ok(loaded) => return Ok(loaded),
-            Err(lead) => lead,
+        let mut lead = match self.begin(key, sighting, 0) {
+            Ok(Step::Lead(lead)) if lead.is_unhindered() => lead,
+            step => match self.resolve(key, step, &mut patience, Failure::downcast).await? {
+                Ok(loaded) => return Ok(loaded),
+                Err(lead) => lead,
+            },
         };
+        lead.start();
         let result = Scope::of(&lead.flight).run(load).await.map_err(Failure::origin);
         lead.finish(result, None).map_err(|failure| failure.downcast().expect("it is our own error"))
     }

@@ -50,6 +50,7 @@ pub(crate) struct Flight<K: ?Sized = dyn Any + Send + Sync> {
 }
 
 impl<K> Flight<K> {
+    #[inline]
     pub(super) fn new(store: &Store, route: u64, batch: u64, key: K) -> Self {
         let (cut, joined, started, outcome, landed) = Default::default();
         let (store, generation) = (Serial::of(store), store.loads().generation());
@@ -64,6 +65,7 @@ impl Flight {
     }
 
     /// Whether no write or invalidation has come since it began.
+    #[inline]
     pub(crate) fn is_live(&self, store: &Store) -> bool {
         !self.cut.load(Relaxed) && self.generation == store.extension().loads.generation()
     }
@@ -72,6 +74,7 @@ impl Flight {
         self.cut.store(true, Relaxed);
     }
 
+    #[inline]
     pub(super) fn start(&self) {
         self.started.store(true, Relaxed);
     }
@@ -86,6 +89,7 @@ impl Flight {
     }
 
     /// Wakes the followers. With no outcome, they start again.
+    #[inline]
     pub(super) fn land(&self, outcome: impl FnOnce() -> Option<Outcome>) {
         if let Some(outcome) = self.joined.load(Relaxed).then(outcome).flatten() {
             let _ = self.outcome.set(outcome);
@@ -93,6 +97,7 @@ impl Flight {
         self.landed.signal();
     }
 
+    #[inline]
     pub(super) fn has_landed(&self) -> bool {
         self.landed.has_happened()
     }

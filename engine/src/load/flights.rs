@@ -29,6 +29,7 @@ fn side(route: u64, depth: u32) -> usize {
 
 impl Node {
     /// The flights on the way to where `route` leads.
+    #[inline]
     fn path(root: Option<&Arc<Self>>, route: u64) -> impl Iterator<Item = &Arc<Flight>> {
         let root = root.map(|root| (root, 0));
         std::iter::successors(root, move |&(node, depth)| {
@@ -37,15 +38,18 @@ impl Node {
         .map(|(node, _)| &node.flight)
     }
 
-    fn with(node: Option<&Arc<Self>>, flight: &Arc<Flight>, depth: u32) -> Self {
-        let Some(node) = node else { return Self { flight: Arc::clone(flight), children: [None, None] } };
+    #[inline]
+    fn with(node: Option<&Arc<Self>>, flight: &Arc<Flight>, depth: u32) -> Arc<Self> {
+        let Some(node) = node else {
+            return Arc::new(Self { flight: Arc::clone(flight), children: [None, None] });
+        };
         let (mut copy, side) = (Self::clone(node), side(flight.route, depth));
-        copy.children[side] = Some(Arc::new(Self::with(node.children[side].as_ref(), flight, depth + 1)));
-        copy
+        copy.children[side] = Some(Self::with(node.children[side].as_ref(), flight, depth + 1));
+        Arc::new(copy)
     }
 
     /// This tree without `flight`, which must be in it. A flight from further down takes its place.
-    fn without(&self, flight: &Arc<Flight>, depth: u32) -> Option<Self> {
+    fn without(&self, flight: &Arc<Flight>, depth: u32) -> Option<Arc<Self>> {
         let (side, gone, stays) = if Arc::ptr_eq(&self.flight, flight) {
             let side = self.children.iter().position(Option::is_some)?;
             let heir = &self.children[side].as_ref()?.flight;
@@ -54,9 +58,8 @@ impl Node {
             (side(flight.route, depth), flight, &self.flight)
         };
         let mut copy = Self { flight: Arc::clone(stays), children: self.children.clone() };
-        copy.children[side] =
-            self.children[side].as_ref().and_then(|child| child.without(gone, depth + 1)).map(Arc::new);
-        Some(copy)
+        copy.children[side] = self.children[side].as_ref().and_then(|child| child.without(gone, depth + 1));
+        Some(Arc::new(copy))
     }
 }
 
@@ -81,16 +84,19 @@ impl Flights {
         flights
     }
 
+    #[inline]
     pub(super) fn route(store: &Store, hash: u64) -> u64 {
         hash ^ u64::from(store.index.owner).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 
+    #[inline]
     fn bucket(&self, route: u64) -> &AtomicArc<Node> {
         let buckets = self.buckets.get_or_init(|| (0..self.len).map(|_| AtomicArc::default()).collect());
         &buckets[floodwall_policies::reduce((route >> 32) as u32, buckets.len())]
     }
 
     /// The flights of `store` that may be for the key with `route`.
+    #[inline]
     fn candidates<'a>(
         root: Option<&'a Arc<Node>>,
         store: &Store,

@@ -25,7 +25,6 @@ pub enum Entry<'a, S: Storage> {
 /// If it is dropped unfilled, one of them takes over. If it is leaked, they time out.
 #[must_use = "dropping the guard hands the load to another caller"]
 pub struct Guard<'a, S: Storage> {
-    tenant: &'a Tenant<S>,
     lead: Lead<'a, S>,
 }
 
@@ -65,13 +64,19 @@ impl<S: Storage> Tenant<S> {
         let resolved = match self.glance(key) {
             Ok(hit) => Ok(Some(hit)),
             Err(sighting) => {
-                self.resolve(key, sighting, &mut patience, |failure| Some(failure.clone())).await?
+                self.resolve(key, self.begin(key, sighting, 0), &mut patience, |failure| {
+                    Some(failure.clone())
+                })
+                .await?
             }
         };
         Ok(match resolved {
             Ok(Some(value)) => Entry::Hit(read::<S, _>(value)?),
             Ok(None) => Entry::Absent,
-            Err(lead) => Entry::Miss(Guard { tenant: self, lead }),
+            Err(mut lead) => {
+                lead.start();
+                Entry::Miss(Guard { lead })
+            }
         })
     }
 }
@@ -124,7 +129,7 @@ impl<S: Storage> fmt::Debug for Entry<'_, S> {
 impl<S: Storage> fmt::Debug for Guard<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Guard")
-            .field("tenant", self.tenant)
+            .field("tenant", &self.lead.store.name)
             .field("is_refresh", &self.is_refresh())
             .finish_non_exhaustive()
     }

@@ -1,5 +1,6 @@
 //! The leader's side of a flight.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -26,43 +27,51 @@ pub(super) type Loaded<'a, S> = Option<Ref<'a, RawValue<S>>>;
 /// The duty to load one key. Dropping it hands that to a follower.
 pub(super) struct Lead<'a, S: Storage> {
     pub(super) store: &'a Typed<S::Layout>,
+    /// It is boxed since a lead is moved often. `None` once an [`Errand`] has taken over.
+    duty: Option<Box<Duty<S>>>,
+}
+
+/// What a lead has, whoever holds it.
+pub(super) struct Duty<S: Storage> {
     pub(super) flight: Arc<Flight>,
-    /// A second copy of the key, for the entry. `None` once it has been written, or handed on.
+    /// A second copy of the key, for the entry. `None` once it has been written.
     key: Option<S::OwnedKey>,
     /// Whether there is an old value, which others are served meanwhile.
     pub(super) refreshes: bool,
-    leader: Leader,
+    /// Whether the tenant's own loader has it. If that fails to finish, running it again will not help.
+    is_errand: bool,
     pub(super) turn: Option<SemaphoreGuardArc>,
     pub(super) lease: Option<Box<Lease>>,
     started: Option<Duration>,
 }
 
-enum Leader {
-    Caller,
-    /// The tenant's own loader. If that fails to finish, running it again will not help.
-    Loader,
-    /// An [`Errand`] has taken over.
-    Gone,
+impl<S: Storage> Deref for Lead<'_, S> {
+    type Target = Duty<S>;
+
+    fn deref(&self) -> &Duty<S> {
+        self.duty.as_ref().expect("handing a lead on spends it")
+    }
+}
+
+impl<S: Storage> DerefMut for Lead<'_, S> {
+    fn deref_mut(&mut self) -> &mut Duty<S> {
+        self.duty.as_mut().expect("handing a lead on spends it")
+    }
 }
 
 /// A lead that outlives the call that claimed it, on its way to the tenant's own loader.
 pub(crate) struct Errand<S: Storage> {
     store: Typed<S::Layout>,
     pub(super) flight: Arc<Flight>,
-    /// `None` once it has been taken up.
-    key: Option<S::OwnedKey>,
     refreshes: bool,
-    turn: Option<SemaphoreGuardArc>,
-    lease: Option<Box<Lease>>,
+    /// `None` once it has been taken up.
+    duty: Option<Box<Duty<S>>>,
 }
 
 impl<S: Storage> Errand<S> {
     /// The lead, unless it has been taken up before.
     pub(super) fn take_up(&mut self) -> Option<Lead<'_, S>> {
-        let key = self.key.take()?;
-        let mut lead = Lead::new(&self.store, Arc::clone(&self.flight), key, self.refreshes);
-        (lead.leader, lead.turn, lead.lease) = (Leader::Loader, self.turn.take(), self.lease.take());
-        Some(lead)
+        Some(Lead { duty: Some(self.duty.take()?), store: &self.store })
     }
 }
 
@@ -74,40 +83,40 @@ impl<S: Storage> Drop for Errand<S> {
 }
 
 impl<'a, S: Storage> Lead<'a, S> {
+    #[inline]
     pub(super) fn new(
         store: &'a Typed<S::Layout>,
         flight: Arc<Flight>,
         key: S::OwnedKey,
         refreshes: bool,
     ) -> Self {
-        Self {
-            store,
+        let duty = Duty {
             flight,
             key: Some(key),
             refreshes,
-            leader: Leader::Caller,
+            is_errand: false,
             turn: None,
             lease: None,
             started: None,
-        }
+        };
+        Self { store, duty: Some(Box::new(duty)) }
     }
 
     pub(super) fn key(&self) -> &S::OwnedKey {
         self.flight.key_of::<S>()
     }
 
+    /// Whether it has neither a shared tier to ask nor a turn to wait for.
+    pub(super) fn is_unhindered(&self) -> bool {
+        !self.store.is_shared() && self.store.loads().turns().is_none()
+    }
+
     /// Gives the lead, which has its turn, to the tenant's own loader.
     pub(super) fn hand_to(mut self, loader: &Loader<S>) {
-        self.leader = Leader::Gone;
-        self.store.loads().refreshing.fetch_add(self.refreshes.into(), Relaxed);
-        loader(Errand {
-            store: self.store.clone(),
-            flight: Arc::clone(&self.flight),
-            key: self.key.take(),
-            refreshes: self.refreshes,
-            turn: self.turn.take(),
-            lease: self.lease.take(),
-        });
+        self.is_errand = true;
+        let (store, flight, refreshes) = (self.store.clone(), Arc::clone(&self.flight), self.refreshes);
+        store.loads().refreshing.fetch_add(refreshes.into(), Relaxed);
+        loader(Errand { store, flight, refreshes, duty: self.duty.take() });
     }
 
     /// Takes a turn among the tenant's concurrent loads, if it needs one and one is free.
@@ -152,6 +161,7 @@ impl<'a, S: Storage> Lead<'a, S> {
     }
 
     /// Lands the flight with what a loader returned.
+    #[inline(always)]
     pub(super) fn finish<V>(
         self,
         result: Result<Option<V>, Failure>,
@@ -170,6 +180,7 @@ impl<'a, S: Storage> Lead<'a, S> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn fill<V>(
         mut self,
         value: V,
@@ -250,20 +261,16 @@ impl<'a, S: Storage> Lead<'a, S> {
 
 impl<S: Storage> Drop for Lead<'_, S> {
     fn drop(&mut self) {
-        match self.leader {
-            _ if self.flight.has_landed() => {}
-            Leader::Gone => {}
-            Leader::Caller => {
-                self.store.core.flights.remove(&self.flight);
-                self.flight.land(|| None);
-            }
-            Leader::Loader => {
-                // A key's `Hash` or `Eq` could panic a second time.
-                if !std::thread::panicking() {
-                    self.note_failure();
-                }
-                self.land(|| Outcome::Failed(LoadError::Abandoned));
-            }
+        if self.duty.is_none() || self.flight.has_landed() {
+            return;
+        } else if !self.is_errand {
+            self.store.core.flights.remove(&self.flight);
+            return self.flight.land(|| None);
         }
+        // A key's `Hash` or `Eq` could panic a second time.
+        if !std::thread::panicking() {
+            self.note_failure();
+        }
+        self.land(|| Outcome::Failed(LoadError::Abandoned));
     }
 }

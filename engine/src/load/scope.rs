@@ -27,6 +27,7 @@ pub(super) fn new_batch() -> u64 {
 
 impl Scope {
     /// A flight that is in no batch is known by its address.
+    #[inline]
     pub(super) fn of(flight: &Flight) -> Self {
         Self(
             flight.store,
@@ -52,10 +53,13 @@ impl Scope {
             }
         }
         let mut loader = pin!(loader);
-        std::future::poll_fn(|context| {
-            let _leave = SCOPES.try_with(|scopes| scopes.borrow_mut().push(self)).map(|()| Leave);
-            loader.as_mut().poll(context)
-        })
+        std::future::poll_fn(
+            #[inline(always)]
+            |context| {
+                let _leave = SCOPES.try_with(|scopes| scopes.borrow_mut().push(self)).map(|()| Leave);
+                loader.as_mut().poll(context)
+            },
+        )
         .await
     }
 }

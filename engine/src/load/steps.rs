@@ -136,6 +136,7 @@ impl<S: Storage> Tenant<S> {
             return Ok(Step::Done(None));
         }
 
+        store.index.prefetch_history(hash);
         let route = Flights::route(store, hash);
         let is_for_key = |flight: &Flight| flight.key.downcast_ref().is_some_and(|theirs| key.is_key(theirs));
         let make = || Arc::new(Flight::new(store, route, batch, key.to_key())) as Arc<Flight>;
@@ -164,7 +165,7 @@ impl<S: Storage> Tenant<S> {
             old.as_ref().is_some_and(|old| old.0.item().address() == found.item().address())
         };
         if let Some(sighting @ Sighting(_, Verdict::Serve { .. })) =
-            self.look_again(key).filter(|sighting| !is_old(&sighting.0))
+            store.sight::<false>(&key.probe(), hash).filter(|sighting| !is_old(&sighting.0))
         {
             return Ok(Step::Done(store.serve(sighting)));
         }
@@ -205,35 +206,26 @@ impl<S: Storage> Tenant<S> {
         Some(store.fall_back(&key.probe()).map(Some).ok_or(failure))
     }
 
-    /// Goes on until there is a result, or a lead that has its turn. `accept` sees each failure, and
+    /// Goes on from a first `step` until there is a result, or a lead that has its turn. `accept` sees each failure, and
     /// returns `None` for another loader's that the caller cannot return; it then loads for itself.
     pub(super) async fn resolve<'a, Q: ToKey<S> + ?Sized, E>(
         &'a self,
         key: &Q,
-        mut sighting: Option<Sighting<'a, S::Layout>>,
+        mut step: Result<Step<'a, S>, Failure>,
         patience: &mut Patience,
         accept: impl Fn(&Failure) -> Option<E>,
     ) -> Result<Result<Loaded<'a, S>, Lead<'a, S>>, E> {
         loop {
-            let result = match self.begin(key, sighting, 0) {
+            let result = match step {
                 Err(failure) => Some(Err(failure)),
                 Ok(Step::Done(loaded)) => Some(Ok(loaded)),
                 Ok(Step::Follow(flight)) => self.follow(key, &flight, patience).await,
-                Ok(Step::Lead(mut lead))
-                    if !self.store.is_shared() && self.store.loads().turns().is_none() =>
-                {
-                    lead.start();
-                    return Ok(Err(lead));
-                }
                 Ok(Step::Lead(lead)) => match lead.consult(patience).await {
                     Ok(loaded) => Some(Ok(loaded)),
                     Err(mut lead) => match lead.turn(patience).await {
                         // The key was written, or the load taken from us, while we waited for the turn.
                         Ok(()) if lead.turn.is_some() && !lead.flight.is_live(&self.store) => None,
-                        Ok(()) => {
-                            lead.start();
-                            return Ok(Err(lead));
-                        }
+                        Ok(()) => return Ok(Err(lead)),
                         Err(failure) => Some(lead.fail(failure).map(Some)),
                     },
                 },
@@ -241,7 +233,7 @@ impl<S: Storage> Tenant<S> {
             match result.map(|result| result.map_err(|failure| accept(&failure))) {
                 Some(Ok(loaded)) => return Ok(Ok(loaded)),
                 Some(Err(Some(error))) => return Err(error),
-                Some(Err(None)) | None => sighting = self.look_again(key),
+                Some(Err(None)) | None => step = self.begin(key, self.look_again(key), 0),
             }
         }
     }

@@ -123,6 +123,12 @@ impl Index {
         self.directory.table(hash).home(hash).prefetch();
     }
 
+    /// Starts to fetch what the policy remembers of `hash`.
+    #[inline(always)]
+    pub(crate) fn prefetch_history(&self, hash: u64) {
+        self.directory.table(hash).prefetch_history(hash);
+    }
+
     /// Starts to fetch what an insert of `hash` will need.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u64) {

@@ -54,9 +54,10 @@ impl<T> AtomicArc<T> {
         Some(value)
     }
 
-    /// Stores `new` if the cell still holds `seen`, and returns whether it did.
-    pub(crate) fn replace(&self, seen: Option<&Arc<T>>, new: Option<T>) -> bool {
-        let new = new.map(|new| Arc::into_raw(Arc::new(new)));
+    /// Stores `new`, which nobody else has, if the cell still holds `seen`, and returns whether it did.
+    #[inline]
+    pub(crate) fn replace(&self, seen: Option<&Arc<T>>, new: Option<Arc<T>>) -> bool {
+        let new = new.inspect(|new| assert!(Arc::strong_count(new) == 1)).map(Arc::into_raw);
         let bits = new.map_or(0, |new| super::lane::assert_addressable(new.expose_provenance()) as u64);
         let (old, mut word) = (seen.map_or(ptr::null(), Arc::as_ptr), self.0.load(Relaxed));
         while ptr::eq(Self::pointer(word), old) {
@@ -103,6 +104,7 @@ const HAPPENED: *mut Waiter = ptr::dangling_mut();
 
 impl Event {
     /// Whether it has happened. If so, everything before `signal` is visible.
+    #[inline]
     pub(crate) fn has_happened(&self) -> bool {
         // Pairs with the swap in `signal`. Loom cannot miss it: its waiters ask only once they are woken.
         self.0.load(Acquire) == HAPPENED
