@@ -9,10 +9,14 @@ use super::{LANES, Slot, Table};
 /// Victims kept between samples, so that a bucket or two for each is enough.
 const POOL: usize = 8;
 
+/// A *rank* is a wait with a tie-breaker in these bits. Within a bucket that is the lane. Between buckets it is their
+/// number of entries, or else evicting equals would leave some buckets empty and others overflowing.
+const TIE: i16 = LANES as i16 - 1;
+
 /// Sweeps the table a bucket at a time, and keeps the worst entries that it has seen.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Hand {
-    /// Wait when sampled above slot, best victim first, 0 for none. An entry that is no longer
+    /// Rank when sampled above slot, best victim first, 0 for none. An entry that is no longer
     /// watched has been hit or removed, and is skipped.
     pool: [u32; POOL],
     bucket: u16,
@@ -29,15 +33,13 @@ impl Hand {
 
         let before = States::from(table.states(bucket));
         let mut after = before.swept(scale.now);
-        let lanes = i16x8::from([0, 1, 2, 3, 4, 5, 6, 7]);
-        let ranks = (after.waits(scale) & !(LANES as i16 - 1) | lanes) & after.are_main();
+        let (lanes, main) = (i16x8::from([0, 1, 2, 3, 4, 5, 6, 7]), after.are_main());
+        let ranks = (after.waits(scale) & !TIE | lanes) & main;
         let worst = ranks.reduce_max();
         if worst != 0 {
             after = after.watched_where(ranks.simd_eq(worst));
-            self.offer(
-                (worst as u32 & !(LANES as u32 - 1)) << 16
-                    | u32::from(Slot::new(bucket, worst as usize % LANES).0),
-            );
+            let rank = worst & !TIE | (-main.reduce_add()).min(TIE);
+            self.offer((rank as u32) << 16 | u32::from(Slot::new(bucket, (worst & TIE) as usize).0));
         }
 
         // Storing only what changed lets readers keep the bucket's cache line.
@@ -71,7 +73,7 @@ impl Hand {
     #[inline(always)]
     pub(super) fn victim(&mut self, table: &impl Table, least: Wait) -> Option<(Slot, Wait)> {
         loop {
-            let (slot, wait) = (Slot(self.pool[0] as u16), Wait((self.pool[0] >> 16) as i16));
+            let (slot, wait) = (Slot(self.pool[0] as u16), Wait((self.pool[0] >> 16) as i16 & !TIE));
             if wait <= least {
                 return None;
             } else if table.state(slot).is_in(Zone::Watched) {
