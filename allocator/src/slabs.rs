@@ -32,9 +32,13 @@ impl Slab {
         Self { class, used: 0, chunks: chunks as u16, previous: NONE, next: NONE, free }
     }
 
-    /// Full slabs are in no bin.
     fn bin(&self) -> Option<usize> {
-        (self.used < self.chunks).then(|| (self.used as u32 * BINS as u32 / self.chunks as u32) as usize)
+        self.bin_at(self.used)
+    }
+
+    /// Full slabs are in no bin.
+    fn bin_at(&self, used: u16) -> Option<usize> {
+        (used < self.chunks).then(|| (u32::from(used) * BINS as u32 / u32::from(self.chunks)) as usize)
     }
 
     fn record_bytes(&self) -> usize {
@@ -139,19 +143,20 @@ impl Slabs {
     /// Takes back a chunk.
     pub(crate) fn put(&mut self, address: usize, budget: &Budget) {
         let (id, offset) = self.supply.locate(address).expect("the chunk is from this heap");
-        let open = !self.closed.contains(&id);
-        if open {
-            self.unshelve(id);
-        }
-        let slab = self.slab_mut(id);
-        let (size, chunk) = (slab.class.size(), (offset as u32 / slab.class.size() as u32) as usize);
+        let (open, slab) = (!self.closed.contains(&id), self.slab_mut(id));
+        let (class, stays) = (slab.class, slab.used > 1 && slab.bin_at(slab.used - 1) == slab.bin());
+        let chunk = (offset as u32 / class.size() as u32) as usize;
         let (word, bit) = (&mut slab.free[chunk / 64], 1 << (chunk % 64));
         assert!(*word & bit == 0, "a chunk was freed twice");
         *word |= bit;
-        slab.used -= 1;
-        self.used_bytes -= size;
-        if open {
+        self.used_bytes -= class.size();
+        if open && !stays {
+            self.unshelve(id);
+            self.slab_mut(id).used -= 1;
             self.reopen(id, budget);
+        } else {
+            self.slab_mut(id).used -= 1;
+            self.shelves[class.index()].holes += usize::from(open);
         }
     }
 

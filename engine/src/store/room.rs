@@ -66,7 +66,7 @@ impl Store {
         {
             self.make_way(shard, scarce, growth, None)?;
         }
-        grant.skim(shard, Room { entries: Policy::victims_ahead(shard.len()), ..growth });
+        grant.skim(shard, Room { entries: Policy::victims_ahead(shard.len(), false), ..growth });
         Ok(shard.resident(slot))
     }
 
@@ -129,7 +129,7 @@ impl Store {
         room: Room,
         arrival: Option<Arrival>,
     ) -> Result<(), Need> {
-        let due = Room { entries: room.entries + Policy::victims_ahead(shard.len()), ..room };
+        let due = Room { entries: room.entries + Policy::victims_ahead(shard.len(), false), ..room };
         while let total = (Room { bytes: shard.used() + room.bytes, entries: shard.entries() + room.entries })
             && let Err(scarce) = grant.fund(shard.books(), total)
         {

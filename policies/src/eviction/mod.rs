@@ -42,7 +42,9 @@ pub const TICKS: u64 = 8;
 
 /// Evicting several entries at once overlaps the waits for their memory.
 pub const MAX_VICTIMS: usize = 8;
-/// Only a shard of this many entries does so, which leaves a thousandth of it unused on average.
+/// A shard evicts one ahead of need for each so many entries, which leaves a thousandth of it unused on average.
+const ENTRIES_PER_AHEAD: usize = 512;
+/// Where entries are counted, only a shard of this many does so, so that a small tenant holds exactly its number.
 const AHEAD_FROM: usize = 3072;
 /// No more victims are added once they come to about this many bytes.
 const AHEAD_BYTES: usize = 16 << 10;
@@ -178,8 +180,8 @@ impl Policy {
 
     /// How many entries a shard of `entries` may evict before it needs their room.
     #[inline(always)]
-    pub fn victims_ahead(entries: usize) -> usize {
-        if entries >= AHEAD_FROM { MAX_VICTIMS - 1 } else { 0 }
+    pub fn victims_ahead(entries: usize, by_size: bool) -> usize {
+        if by_size || entries >= AHEAD_FROM { (entries / ENTRIES_PER_AHEAD).min(MAX_VICTIMS - 1) } else { 0 }
     }
 
     /// Chooses entries to evict: the window's oldest while it is over its share, otherwise the main
@@ -193,14 +195,13 @@ impl Policy {
         arrival: Option<&Arrival>,
         mut take: impl FnMut(Slot) -> State,
     ) {
+        let ahead = Self::victims_ahead(at.entries, at.by_size);
         let (keep, more) = match arrival {
             None => (self.places_for(table, at), 0),
-            Some(arrival) if arrival.state.is_in(Zone::Main) => {
-                (self.places, Self::victims_ahead(at.entries))
-            }
+            Some(arrival) if arrival.state.is_in(Zone::Main) => (self.places, ahead),
             // What a large newcomer needs beyond one victim is at the window's expense.
             Some(_) if self.calm() == 0 => (0, 0),
-            Some(_) => (self.places - 1, Self::victims_ahead(at.entries)),
+            Some(_) => (self.places - 1, ahead),
         };
         let (least_stay, mut weight) = (if keep > 0 { self.balance.least_stay() } else { 0 }, 0);
         for _ in 0..more + 1 {
@@ -350,7 +351,7 @@ impl Policy {
         // large entry, or several at once, stays to make way for the next.
         let mut keep = usize::from(self.places);
         if self.window.len() > keep {
-            if (at.by_size || Self::victims_ahead(at.entries) > 0) && self.is_crowded(at.entries) {
+            if (at.by_size || at.entries >= AHEAD_FROM) && self.is_crowded(at.entries) {
                 keep += self.window.len().saturating_sub(keep.max(before.into()));
             }
             self.window.release(table, keep);
