@@ -160,10 +160,12 @@ impl<K, V> std::fmt::Debug for Boxed<K, V> {
 impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Boxed<K, V> {
     #[inline(never)]
     fn write<'a>(key: K, value: Option<V>, writer: Writer<'a, '_, Self>) -> Written<'a, Self> {
-        let (hash, mut extras) = (writer.store.index.hasher.object(&key), None);
-        writer.store.index.prefetch(hash);
+        let (hash, mut extras) =
+            (writer.store.index.prepare(&ObjectProbe::<_, K, V>(&key, PhantomData)), None);
         match writer.describe(value.as_ref().map(|value| (&key, value)), &mut extras) {
-            Ok(heap_bytes) => writer.write(ObjectDraft::new(key, value, extras.as_ref(), heap_bytes, hash)),
+            Ok(heap_bytes) => {
+                writer.write(ObjectDraft::new(key, value, extras.as_ref(), heap_bytes, hash), hash)
+            }
             Err(error) => writer.refuse(&ObjectProbe(&key, PhantomData), error),
         }
     }

@@ -162,16 +162,13 @@ impl<'a, 'w, S: Storage> Writer<'a, 'w, S> {
             while_revalidating: timing.while_revalidating as u32,
             if_error: timing.if_error as u32,
         };
-        *extras = Some(Extras::new(terms, tags, false));
+        extras.insert(Extras::NONE).set(terms, tags, false); // A copy would have to wait for its stores.
     }
 
     #[inline(always)]
-    pub(crate) fn write<D: Draft<Layout = S::Layout>>(self, draft: D) -> Written<'a, S> {
-        if !draft.header().is_absent() {
-            self.store.tell_filters(|hasher| draft.hash(hasher));
-        }
+    pub(crate) fn write<D: Draft<Layout = S::Layout>>(self, draft: D, hash: u64) -> Written<'a, S> {
         let mut value = None;
-        let stored = self.store.insert(draft, self.condition, self.loaded_in.and(Some(&mut value)));
+        let stored = self.store.insert(draft, hash, self.condition, self.loaded_in.and(Some(&mut value)));
         Written { stored, value }
     }
 
@@ -195,10 +192,7 @@ impl<'a, S: Storage<Layout = Flat>> Writer<'a, '_, S> {
     ) -> Written<'a, S> {
         let is_bare =
             matches!(self.condition, Condition::Always) && self.options.is_none() && entry.is_some();
-        if is_bare
-            && !self.store.has(Features::SETTINGS | Features::FILTER)
-            && BytesDraft::new(key, value, None).is_ok()
-        {
+        if is_bare && !self.store.has(Features::SETTINGS) && BytesDraft::new(key, value, None).is_ok() {
             return Written {
                 stored: self.store.insert_bare(key, value).map(|()| !self.store.holds_nothing()),
                 value: None,
@@ -218,9 +212,9 @@ impl<'a, S: Storage<Layout = Flat>> Writer<'a, '_, S> {
         value: &[u8],
         entry: Option<(&S::Key, &S::Value)>,
     ) -> Written<'a, S> {
-        let mut extras = None;
+        let (hash, mut extras) = (self.store.index.prepare(&BytesProbe(key)), None);
         match self.describe(entry, &mut extras).and_then(|_| BytesDraft::new(key, value, extras.as_ref())) {
-            Ok(draft) => self.write(draft),
+            Ok(draft) => self.write(draft, hash),
             Err(error) => self.refuse(&BytesProbe(key), error),
         }
     }

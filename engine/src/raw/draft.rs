@@ -8,7 +8,7 @@ use super::counted::{Counted, Kept};
 use super::guard::{Lent, Owned};
 use super::header::{Extras, Form, Header};
 use super::item::Footprint;
-use super::probe::{Flat, Hasher, Layout, Pair};
+use super::probe::{Flat, Layout, Pair};
 use crate::Error;
 use crate::limits::{MAX_KEY_LEN, MAX_VALUE_LEN};
 
@@ -37,8 +37,6 @@ pub unsafe trait Draft {
     type Layout: Layout;
 
     fn key(&self) -> &Key<Self>;
-
-    fn hash(&self, hasher: &Hasher) -> u64;
 
     /// What the item will take, and where.
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape);
@@ -94,11 +92,6 @@ unsafe impl Draft for BytesDraft<'_> {
     }
 
     #[inline(always)]
-    fn hash(&self, hasher: &Hasher) -> u64 {
-        hasher.bytes(self.key)
-    }
-
-    #[inline(always)]
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape) {
         let (footprint, class) =
             Footprint::of_bytes(self.form.header(), self.key.len() + self.value.len(), geometry);
@@ -146,10 +139,6 @@ unsafe impl Draft for BlankDraft<'_> {
 
     fn key(&self) -> &[u8] {
         self.head.key
-    }
-
-    fn hash(&self, hasher: &Hasher) -> u64 {
-        self.head.hash(hasher)
     }
 
     fn plan(&self, geometry: &Geometry) -> (Footprint, Shape) {
@@ -201,11 +190,6 @@ unsafe impl<K: Eq + Sync + 'static, V: Sync + 'static> Draft for ObjectDraft<K, 
     fn key(&self) -> &K {
         // SAFETY: `new` boxed these types.
         unsafe { Pair::<K, V>::key(self.0.item()) }
-    }
-
-    #[inline(always)]
-    fn hash(&self, hasher: &Hasher) -> u64 {
-        hasher.item(self.0.item())
     }
 
     #[inline(always)]

@@ -113,20 +113,29 @@ pub struct Extras<'a> {
 }
 
 impl<'a> Extras<'a> {
+    pub(crate) const NONE: Self = Self { header: Header(0), first: [0; _], tags: &[] };
+
     /// At most `MAX_TAGS` tags.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(terms: Terms, tags: &'a [u64], absent: bool) -> Self {
+        let mut extras = Self::NONE;
+        extras.set(terms, tags, absent);
+        extras
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&mut self, terms: Terms, tags: &'a [u64], absent: bool) {
         assert!(tags.len() <= MAX_TAGS);
-        let (mut first, mut len) = ([0; _], 0);
+        let mut len = 0;
         if terms.is_timed() {
             terms.encode(|word| {
-                first[len] = word;
+                self.first[len] = word;
                 len += 1;
             });
         }
         let flags = u64::from(absent) * Header::ABSENT + u64::from(len > 0) * Header::TIMED;
         let len = len + usize::from(!tags.is_empty()) + tags.len();
-        Self { header: Header(flags | (len as u64) << 3), first, tags }
+        (self.header, self.tags) = (Header(flags | (len as u64) << 3), tags);
     }
 }
 

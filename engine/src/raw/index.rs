@@ -23,7 +23,7 @@ use super::latch::Latch;
 use super::memory::Memory;
 use super::notice::Listener;
 use super::prefetch_to_write;
-use super::probe::{Hasher, Layout};
+use super::probe::{Hasher, Layout, Probe};
 use super::probing::Glance;
 use super::shard::{Locked, SHARD_BYTES, Shard};
 use super::table::{SlotRef, Table};
@@ -129,15 +129,17 @@ impl Index {
         self.directory.table(hash).prefetch_history(hash);
     }
 
-    /// Starts to fetch what an insert of `hash` will need.
+    /// Hashes a key, and starts to fetch what an insert of it will need.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, hash: u64) {
+    pub(crate) fn prepare(&self, key: &impl Probe) -> u64 {
+        let hash = key.hash(&self.hasher);
         let (table, shard) = self.directory.table_and_shard(hash);
         table.home(hash).prefetch_for_insert();
         let shard = if shard.is_null() { &raw const self.first } else { shard };
         (0..size_of::<Latch<Shard>>())
             .step_by(64)
             .for_each(|offset| prefetch_to_write(shard.addr() + offset));
+        hash
     }
 
     /// Finds and protects the item with `hash` that `is_it` accepts. If `HIT`, records that.

@@ -92,6 +92,7 @@ impl Stop {
         prefetch(self.table.tags_address(self.bucket));
         prefetch_to_write(self.table.bucket_address(self.bucket));
         self.table.prefetch_history(self.hash);
+        self.table.prefetch_due_time(self.bucket);
     }
 
     /// What this bucket shows at a glance. This is `search`, cut short.

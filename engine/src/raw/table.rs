@@ -1,7 +1,7 @@
 //! How one shard's hash table lies in memory. [`probing`](super::probing) finds keys in it.
 //!
 //! ```text
-//! | owner | the tree of due times, if timed | padding | tags, last bucket first | buckets | history |
+//! | owner | padding | the tree of due times, if timed | tags, last bucket first | buckets | history |
 //!                                                                               ^ the table's address
 //! ```
 //!
@@ -178,6 +178,14 @@ impl Table {
         prefetch(self.bucket_address(self.buckets() + self.fingerprint(hash).line(self.history().len())));
     }
 
+    /// Starts to fetch a bucket's due time, if the table keeps track. Those are the tree's last words.
+    #[inline(always)]
+    pub(super) fn prefetch_due_time(self, bucket: usize) {
+        if self.build().timed {
+            prefetch(self.bucket_address(0) - (2 * self.buckets() - bucket) * WORD);
+        }
+    }
+
     #[inline(always)]
     fn history<'a>(self) -> &'a [HistoryLine] {
         // SAFETY: it was built with these lines. With no buckets, that is none.
@@ -186,8 +194,9 @@ impl Table {
 
     #[inline(always)]
     fn due_words<'a>(self) -> &'a [Word] {
+        let len = self.build().due_words();
         // SAFETY: it was built with these words.
-        unsafe { slice_at(self.start() + WORD, self.build().due_words()) }
+        unsafe { slice_at(self.bucket_address(0) - (self.buckets() + len) * WORD, len) }
     }
 
     /// When the entries of each bucket end, if the table keeps track.

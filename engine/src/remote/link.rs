@@ -56,7 +56,7 @@ impl Link {
             Invalidation::Key { tenant, key, exists } => {
                 self.shared_store(tenant).into_iter().for_each(|store| {
                     if exists {
-                        store.tell_filters(|hasher| hasher.bytes(key));
+                        store.tell_filters(store.index.hasher.bytes(key));
                     }
                     store.remove(&BytesProbe(key), Condition::Always);
                 })

@@ -92,13 +92,12 @@ impl Store {
                 ..shared
             },
         };
-        if copy.value.is_some() {
-            self.tell_filters(|hasher| hasher.bytes(key));
-        }
         let extras =
             (copy.tags.len() <= MAX_TAGS).then(|| Extras::new(terms, &copy.tags, copy.value.is_none()));
         match BytesDraft::new(key, copy.value.as_deref().unwrap_or_default(), extras.as_ref()) {
-            Ok(draft) if extras.is_some() => _ = self.insert(draft, landing, None),
+            Ok(draft) if extras.is_some() => {
+                _ = self.insert(draft, self.index.hasher.bytes(key), landing, None)
+            }
             _ => _ = self.remove(&BytesProbe(key), landing),
         }
     }

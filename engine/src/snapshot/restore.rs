@@ -14,6 +14,7 @@ use super::{Skipped, SnapshotError, SnapshotFault, SnapshotReport};
 use crate::clock::millis;
 use crate::raw::draft::{BlankDraft, BytesDraft, Draft};
 use crate::raw::header::Extras;
+use crate::raw::probe::BytesProbe;
 use crate::runtime::{Core, Handle};
 use crate::store::{Condition, Store};
 use crate::{Cache, Error};
@@ -111,7 +112,7 @@ fn fill(
     while let Some((mut entry, value)) = records.entry()?.filter(|_| !store.is_written()) {
         entry.terms = entry.terms.shifted(shift);
         if entry.terms.end() > now && entry.value_len <= share {
-            value.next_key().inspect(|key| store.index.prefetch(store.index.hasher.bytes(key)));
+            value.next_key().inspect(|key| _ = store.index.prepare(&BytesProbe(key)));
             put(store, &entry, value)?;
             if store.account.granted() > share {
                 store.evict_down_to(share, store.index.hasher.bytes(entry.key));
@@ -124,28 +125,32 @@ fn fill(
 /// An entry that the cache refuses is left out, as it would be if it had been evicted.
 #[inline]
 fn put(store: &Store, entry: &EntryRecord<'_>, mut value: Value<'_, impl Read>) -> Result<(), SnapshotFault> {
-    fn insert(store: &Store, draft: Result<impl Draft, Error>, condition: Condition<'_>) {
+    fn insert(store: &Store, entry: &EntryRecord<'_>, draft: Result<impl Draft, Error>) {
         if let Ok(draft) = draft {
-            store.tell_filters(|hasher| draft.hash(hasher));
-            let _ = store.insert(draft, condition, None);
+            let _ = store.insert(
+                draft,
+                store.index.hasher.bytes(entry.key),
+                Condition::Unwritten(entry.heat),
+                None,
+            );
         }
     }
-    let (key, len, condition) = (entry.key, entry.value_len, Condition::Unwritten(entry.heat));
+    let (key, len) = (entry.key, entry.value_len);
     let extras = (entry.terms.is_timed() || !entry.tags.is_empty())
         .then(|| Extras::new(entry.terms, entry.tags, false));
     let mut read = Ok(());
     if let Some(value) = value.try_borrow() {
-        insert(store, BytesDraft::new(key, value, extras.as_ref()), condition);
+        insert(store, entry, BytesDraft::new(key, value, extras.as_ref()));
     } else if store.core.memory.items.geometry().class(len).is_some() {
         let mut copy = vec![0; len];
         value.copy_to(&mut copy)?;
-        insert(store, BytesDraft::new(key, &copy, extras.as_ref()), condition);
+        insert(store, entry, BytesDraft::new(key, &copy, extras.as_ref()));
     } else {
         let mut fill = |out: &mut [u8]| {
             read = value.copy_to(out);
             read.is_ok()
         };
-        insert(store, BlankDraft::new(key, len, extras.as_ref(), &mut fill), condition);
+        insert(store, entry, BlankDraft::new(key, len, extras.as_ref(), &mut fill));
     }
     read
 }

@@ -15,7 +15,7 @@ use fastbloom::AtomicBloomFilter;
 use super::{Condition, Features, Store};
 use crate::clock::millis;
 use crate::limits::MAX_FILTER_KEYS;
-use crate::raw::probe::{Hasher, Probe};
+use crate::raw::probe::Probe;
 use crate::remote::Change;
 use crate::{Error, Key, Storage, Tenant, events};
 
@@ -140,14 +140,14 @@ impl Store {
 
     /// Records that the origin has the key with this `hash`. The caller holds no lock.
     #[inline(always)]
-    pub(crate) fn tell_filters(&self, hash: impl FnOnce(&Hasher) -> u64) {
+    pub(crate) fn tell_filters(&self, hash: u64) {
         #[cold]
         fn tell(store: &Store, hash: u64) {
             let lineup = store.extension().filters.lineup.load();
             lineup.current.iter().chain(&lineup.building).for_each(|filter| filter.add(store, hash));
         }
         if self.has(Features::FILTER) {
-            tell(self, hash(&self.index.hasher));
+            tell(self, hash);
         }
     }
 
@@ -225,7 +225,7 @@ impl<S: Storage> Tenant<S> {
     /// through, and whatever was cached for it, a remembered absence included, is removed.
     pub fn announce<Q: Key<S> + ?Sized>(&self, key: &Q) {
         let _shared = self.store.share(|| key.to_bytes().map(Change::Announce));
-        self.store.tell_filters(|hasher| key.probe().hash(hasher));
+        self.store.tell_filters(key.probe().hash(&self.store.index.hasher));
         self.store.remove(&key.probe(), Condition::Always);
     }
 

@@ -14,7 +14,7 @@ use crate::load::{Cut, Flight};
 use crate::raw::draft::{BytesDraft, Draft};
 use crate::raw::item::Item;
 use crate::raw::pending::{Loan, Pending};
-use crate::raw::probe::{Layout, Probe};
+use crate::raw::probe::{BytesProbe, Probe};
 use crate::raw::resident::Resident;
 use crate::raw::shard::Locked;
 use crate::{Cause, Error};
@@ -38,17 +38,17 @@ pub(crate) enum Condition<'a> {
 }
 
 impl Store {
-    /// Returns whether the entry was stored. If it cannot be, the key is left absent.
+    /// Returns whether the entry was stored. If it cannot be, the key is left absent. `hash` is its key's.
     #[inline(always)]
     pub(crate) fn insert<'a, D: Draft>(
         &'a self,
         draft: D,
+        hash: u64,
         condition: Condition<'_>,
         loan: Loan<'a, '_, D>,
     ) -> Result<bool, Box<Error>> {
-        let hash = draft.hash(&self.index.hasher);
-        if !D::Layout::IS_BOXED {
-            self.index.prefetch(hash); // An object's writer has done so before it made the box.
+        if !draft.header().is_absent() {
+            self.tell_filters(hash);
         }
         let mut pending = Pending::new(&self.index, draft, hash, loan);
         let (charge, mut plea, mut grant) = (pending.footprint.charge, Plea::new(condition), self.grant());
@@ -194,7 +194,8 @@ impl Store {
     /// `insert`, compiled for bytes with no extras and no condition.
     #[inline(never)]
     pub(crate) fn insert_bare(&self, key: &[u8], value: &[u8]) -> Result<(), Box<Error>> {
-        self.insert(BytesDraft::new(key, value, None)?, Condition::Always, None).map(drop)
+        let hash = self.index.prepare(&BytesProbe(key));
+        self.insert(BytesDraft::new(key, value, None)?, hash, Condition::Always, None).map(drop)
     }
 
     /// Returns `None` if the condition does not hold, and otherwise whether there was a fresh value.

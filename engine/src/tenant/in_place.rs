@@ -53,7 +53,7 @@ impl Tenant {
         };
         let described = if has_hook { Ok(0) } else { writer.describe(Some((key, &[])), &mut extras) };
         let written = match described.and_then(|_| BlankDraft::new(key, len, extras.as_ref(), &mut fill)) {
-            Ok(draft) => writer.write(draft),
+            Ok(draft) => writer.write(draft, self.store.index.hasher.bytes(key)),
             Err(error) => writer.refuse(&BytesProbe(key), error),
         };
         failure.map_or(written.check().map_err(E::from), Err)
