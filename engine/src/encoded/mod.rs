@@ -4,18 +4,19 @@
 //! would read one type's bytes as another's if it were asked to. Within a process a tenant has one
 //! type. What leaves the process carries the [schema](schema) of that type.
 
+mod buffer;
 mod completeness;
 mod schema;
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
-use std::ops::Deref;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::buffer::{Buffer, EncodedKey};
 use crate::config::Settings;
-use crate::raw::probe::{BytesProbe, Flat, Hasher, Probe};
+use crate::raw::probe::{Flat, Probe};
 use crate::writer::{Writer, Written};
 use crate::{EntryRef, Error, Key, Ref, Storable, Storage, Tenant, TenantConfig, ToKey};
 
@@ -61,72 +62,9 @@ impl TenantConfig {
     }
 }
 
-/// An encoding, which stays on the stack up to `N` bytes.
-struct Buffer<const N: usize> {
-    short: [u8; N],
-    /// Beyond `N` if the bytes are in `long`.
-    len: usize,
-    long: Vec<u8>,
-}
-
-impl<const N: usize> Buffer<N> {
-    const EMPTY: Self = Self { short: [0; N], len: 0, long: Vec::new() };
-
-    #[inline(always)]
-    fn encode<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
-        completeness::check(value).map_err(Error::codec::<T>)?;
-        match postcard::to_slice(value, &mut self.short) {
-            Ok(bytes) => self.len = bytes.len(),
-            Err(_) => {
-                self.long = postcard::to_allocvec(value).map_err(Error::codec::<T>)?;
-                self.len = usize::MAX;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<const N: usize> Deref for Buffer<N> {
-    type Target = [u8];
-
-    #[inline(always)]
-    fn deref(&self) -> &[u8] {
-        self.short.get(..self.len).unwrap_or(&self.long)
-    }
-}
-
 #[inline]
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::take_from_bytes(bytes).ok().and_then(|(value, rest)| rest.is_empty().then_some(value))
-}
-
-/// An encoded key. One that could not be encoded is no entry's.
-struct EncodedKey {
-    bytes: Buffer<64>,
-    error: Option<Box<Error>>,
-}
-
-impl EncodedKey {
-    #[inline(always)]
-    fn new(key: &(impl Serialize + ?Sized)) -> Self {
-        let mut this = Self { bytes: Buffer::EMPTY, error: None };
-        this.error = this.bytes.encode(key).err().map(Box::new);
-        this
-    }
-}
-
-impl Probe for EncodedKey {
-    type Layout = Flat;
-
-    #[inline(always)]
-    fn hash(&self, hasher: &Hasher) -> u64 {
-        hasher.bytes(&self.bytes)
-    }
-
-    #[inline(always)]
-    fn is(&self, key: &[u8]) -> bool {
-        self.error.is_none() && BytesProbe(&*self.bytes).is(key)
-    }
 }
 
 impl<K, V> Encoded<K, V>
@@ -136,7 +74,7 @@ where
 {
     #[inline]
     fn write<'a>(key: &K, value: Option<&V>, writer: Writer<'a, '_, Self>) -> Written<'a, Self> {
-        let (probe, mut bytes) = (EncodedKey::new(key), Buffer::<512>::EMPTY);
+        let (probe, mut bytes) = (EncodedKey::new(key), Buffer::<512>::new());
         let encoded = match (&probe.error, value) {
             (Some(error), _) => Err(Error::clone(error)),
             (None, None) => Ok(()),
