@@ -46,6 +46,20 @@ impl ManualClock {
     }
 }
 
+/// A reading of the coarse clock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Glimpse(u64);
+
+impl Glimpse {
+    /// No reading, which is before no time.
+    pub(crate) const NONE: Self = Self(u64::MAX - MARGIN);
+
+    #[inline(always)]
+    pub(crate) fn is_well_before(self, deadline: u64) -> bool {
+        self.0 + MARGIN < deadline
+    }
+}
+
 /// A cache's clock. It counts time spent suspended, and ignores changes to the date.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock(pub(crate) Option<ManualClock>);
@@ -75,16 +89,16 @@ impl Clock {
         if self.is_manual() { self.now() } else { system::coarse() }
     }
 
-    /// A time that is surely still to come.
     #[inline(never)]
-    pub(crate) fn horizon(&self) -> u64 {
-        self.coarse() + MARGIN
+    pub(crate) fn glimpse(&self) -> Glimpse {
+        Glimpse(self.coarse())
     }
 
-    /// The time, as precisely as it takes to compare it with `deadline`.
+    /// The time, as precisely as it takes to compare it with `deadline`. The caller may have had a `glimpse` already.
     #[inline(always)]
-    pub(crate) fn now_against(&self, deadline: u64) -> u64 {
-        Some(self.coarse()).filter(|&now| now + MARGIN < deadline).unwrap_or_else(|| self.now())
+    pub(crate) fn now_against(&self, deadline: u64, glimpse: Glimpse) -> u64 {
+        let glimpse = if glimpse == Glimpse::NONE { self.glimpse() } else { glimpse };
+        if glimpse.is_well_before(deadline) { glimpse.0 } else { self.now() }
     }
 
     #[inline(always)]

@@ -58,7 +58,7 @@ impl<L: Layout> Typed<L> {
         let Some(lifetime) = lifetime else { return FRESH };
         let beta = self.beta();
         let calm_until = lifetime.calm_until(beta);
-        let now = self.core.clock.now_against(calm_until);
+        let now = self.core.clock.now_against(calm_until, found.glimpse);
         let verdict = if now < calm_until { FRESH } else { lifetime.verdict(now, beta, fastrand::u32(..)) };
         if verdict != Verdict::Gone {
             lifetime.touch(now);

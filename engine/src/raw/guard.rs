@@ -14,14 +14,15 @@ use super::hazard::Hazard;
 use super::item::{Home, Item};
 use super::memory::Memory;
 use super::probe::{Invariant, Layout};
+use crate::clock::Glimpse;
 
 /// A protected item of layout `L`, which has not been checked for being fit to serve.
 pub(crate) struct Found<'a, L> {
     item: Item<'a>,
     hazard: Hazard,
     memory: &'a Arc<Memory>,
-    /// A time that was surely still to come during the lookup, or `u64::MAX` if the clock was not read.
-    horizon: u64,
+    /// The clock during the lookup, if it was read.
+    pub(crate) glimpse: Glimpse,
     layout: Invariant<L>,
 }
 
@@ -31,19 +32,14 @@ impl<'a, L: Layout> Found<'a, L> {
     /// The item must have layout `L`, belong to `memory`, and be protected by `hazard`.
     #[inline(always)]
     pub(super) unsafe fn new(item: Item<'a>, hazard: Hazard, memory: &'a Arc<Memory>) -> Self {
-        Self { item, hazard, memory, horizon: u64::MAX, layout: PhantomData }
-    }
-
-    #[inline(always)]
-    pub(super) fn with_horizon(self, horizon: u64) -> Self {
-        Self { horizon, ..self }
+        Self { item, hazard, memory, glimpse: Glimpse::NONE, layout: PhantomData }
     }
 
     /// Whether it plainly has a value to serve: it has no extras, or only a lifetime whose `end` is far off.
     #[inline(always)]
     pub(crate) fn outlasts(&self, end: impl FnOnce(Lifetime<'_>) -> u64) -> bool {
         self.item.header().is_plain()
-            || self.item.sole_lifetime().is_some_and(|lifetime| end(lifetime) > self.horizon)
+            || self.item.sole_lifetime().is_some_and(|lifetime| self.glimpse.is_well_before(end(lifetime)))
     }
 
     #[inline(always)]

@@ -22,11 +22,11 @@ use super::lane::Lane;
 use super::latch::Latch;
 use super::memory::Memory;
 use super::notice::Listener;
-use super::prefetch_to_write;
 use super::probe::{Hasher, Layout, Probe};
 use super::probing::Glance;
 use super::shard::{Locked, SHARD_BYTES, Shard};
 use super::table::{SlotRef, Table};
+use super::{prefetch, prefetch_to_write};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
@@ -111,9 +111,9 @@ impl Index {
 
     /// Starts to fetch the item that `hash` most likely leads to. Its bucket should be on its way.
     #[inline(always)]
-    pub(crate) fn prefetch_item(&self, hash: u64) {
+    pub(crate) fn prefetch_item<L: Layout>(&self, hash: u64) {
         if let Glance::Likely(slot) = self.directory.table(hash).home(hash).glance() {
-            Self::prefetch_start(slot.load());
+            Self::prefetch_start::<L>(slot.load());
         }
     }
 
@@ -147,7 +147,7 @@ impl Index {
     /// Where entries have lifetimes, `meanwhile` is called while the item is on its way. The same work
     /// after it has come would keep the processor from starting on the caller's next lookup.
     #[inline(always)]
-    pub(super) fn find<const HIT: bool>(
+    pub(super) fn find<L: Layout, const HIT: bool>(
         &self,
         hash: u64,
         is_it: impl Fn(Item<'_>) -> bool + Copy,
@@ -157,12 +157,12 @@ impl Index {
         let table = self.directory.table(hash);
         match table.home(hash).glance() {
             Glance::Likely(slot) => {
-                if HIT && table.build().timed {
+                if table.build().timed {
                     std::hint::cold_path(); // So that other tenants keep their registers.
-                    Self::prefetch_start(slot.load());
+                    Self::prefetch_start::<L>(slot.load());
                     meanwhile();
                 }
-                match self.examine::<HIT>(slot, version, is_it) {
+                match self.examine::<L, HIT>(slot, version, is_it) {
                     Some(Ok(found)) => return Some(found),
                     _ => std::hint::cold_path(),
                 }
@@ -170,12 +170,12 @@ impl Index {
             Glance::Absent if self.is_current(version) => return None,
             _ => {}
         }
-        self.search::<HIT>(hash, is_it)
+        self.search::<L, HIT>(hash, is_it)
     }
 
     /// All of `find`, out of line.
     #[inline(never)]
-    fn search<const HIT: bool>(
+    fn search<L: Layout, const HIT: bool>(
         &self,
         hash: u64,
         is_it: impl Fn(Item<'_>) -> bool + Copy,
@@ -186,7 +186,7 @@ impl Index {
                 .directory
                 .table(hash)
                 .home(hash)
-                .search(|slot| self.examine::<HIT>(slot, version, is_it))
+                .search(|slot| self.examine::<L, HIT>(slot, version, is_it))
             {
                 Some(Ok(found)) => return Some(found),
                 None if self.is_current(version) => return None,
@@ -197,7 +197,7 @@ impl Index {
 
     /// Protects the item in `slot` if `is_it`. `version` was loaded before the directory was.
     #[inline(always)]
-    fn examine<const HIT: bool>(
+    fn examine<L: Layout, const HIT: bool>(
         &self,
         slot: SlotRef,
         version: u64,
@@ -208,7 +208,7 @@ impl Index {
             return None;
         }
         // The reader will want the value next, so wait for its start together with the key.
-        Self::prefetch_start(entry);
+        Self::prefetch_start::<L>(entry);
         let hazard = Hazard::new(entry.address());
         if slot.load() != entry || !self.is_current(version) {
             return Some(Err(Outdated));
@@ -226,9 +226,15 @@ impl Index {
 
     /// Starts to fetch an item's first lines, and no more than it has.
     #[inline(always)]
-    fn prefetch_start(entry: Entry) {
-        let step: usize = entry.state().quarter_size().into();
-        (0..4).for_each(|nth: usize| super::prefetch(entry.address() + nth * step));
+    fn prefetch_start<L: Layout>(entry: Entry) {
+        match L::BOX_BYTES {
+            Some(bytes) => (0..bytes.min(192))
+                .step_by(64)
+                .chain([bytes.min(256) - 1])
+                .for_each(|offset| prefetch(entry.address() + offset)),
+            None => (0..4)
+                .for_each(|nth| prefetch(entry.address() + nth * usize::from(entry.state().quarter_size()))),
+        }
     }
 
     /// Whether all that was read from tables since `version` was loaded came from true ones.

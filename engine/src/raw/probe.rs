@@ -77,8 +77,8 @@ pub unsafe trait Layout: 'static {
     type Key: ?Sized + Sync + 'static;
     type Value: ?Sized + Lent + Sync + 'static;
 
-    /// Whether every item is in a box, with its hash.
-    const IS_BOXED: bool;
+    /// If every item is in a box, with its hash: about how many bytes that has from the header on.
+    const BOX_BYTES: Option<usize>;
 
     fn same_key(a: &Self::Key, b: &Self::Key) -> bool;
 
@@ -101,7 +101,7 @@ unsafe impl Layout for Flat {
     type Key = [u8];
     type Value = [u8];
 
-    const IS_BOXED: bool = false;
+    const BOX_BYTES: Option<usize> = None;
 
     /// Compares keys of the usual lengths without a call, in words that may overlap. Wider loads
     /// would stall on a key that the caller has just written in pieces.
@@ -140,7 +140,7 @@ unsafe impl<K: Eq + Sync + 'static, V: Sync + 'static> Layout for Pair<K, V> {
     type Key = K;
     type Value = V;
 
-    const IS_BOXED: bool = true;
+    const BOX_BYTES: Option<usize> = Some(size_of::<(u64, K, V)>());
 
     #[inline(always)]
     fn same_key(a: &K, b: &K) -> bool {

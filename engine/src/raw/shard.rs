@@ -231,7 +231,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         // SAFETY: the item is linked.
         let item = (address != 0).then(|| unsafe { Item::at(address) })?;
         // A stored hash keeps a user's `Eq` from running under the lock for nothing.
-        let likely = !P::Layout::IS_BOXED || item.hash(&self.index.hasher) == hash;
+        let likely = P::Layout::BOX_BYTES.is_none() || item.hash(&self.index.hasher) == hash;
         // SAFETY: the item has the index's layout.
         (likely && probe.is(unsafe { P::Layout::key(item) })).then_some((slot, item))
     }

@@ -8,6 +8,7 @@ use super::guard::Found;
 use super::hazard::Hazard;
 use super::item::Item;
 use super::probe::{Invariant, Layout, Probe};
+use crate::clock::Glimpse;
 use crate::runtime::Handle;
 use crate::store::Store;
 
@@ -27,16 +28,18 @@ impl<L: Layout> Typed<L> {
         probe: &impl Probe<Layout = L>,
         hash: u64,
     ) -> Option<Found<'_, L>> {
-        let mut horizon = u64::MAX;
+        let mut glimpse = Glimpse::NONE;
         // SAFETY: `new` checked the layout.
-        let found = self.0.index.find::<HIT>(
+        let found = self.0.index.find::<L, HIT>(
             hash,
             #[inline(always)]
             |item| probe.is(unsafe { L::key(item) }),
             #[inline(always)]
-            || horizon = self.0.core.clock.horizon(),
+            || glimpse = self.0.core.clock.glimpse(),
         );
-        Some(self.found(found)?.with_horizon(horizon))
+        let mut found = self.found(found)?;
+        found.glimpse = glimpse;
+        Some(found)
     }
 
     /// An item whose key has `hash`, and is not that of one in `seen`.
@@ -44,7 +47,7 @@ impl<L: Layout> Typed<L> {
         // SAFETY: `new` checked the layout.
         let is_new =
             |item: Item<'_>| seen.iter().all(|seen| !L::same_key(seen.key(), unsafe { L::key(item) }));
-        self.found(self.0.index.find::<false>(
+        self.found(self.0.index.find::<L, false>(
             hash,
             |item| self.0.index.hasher.item(item) == hash && is_new(item),
             || (),

@@ -57,7 +57,8 @@ impl Store {
     pub(super) fn copy_out(store: Handle, key: &[u8], max_len: usize) -> Option<EntryCopy> {
         let store = Typed::<Flat>::new(store)?;
         let found = store.find::<false>(&BytesProbe(key), store.index.hasher.bytes(key))?;
-        if !store.is_current(found.item(), false) || found.value().is_some_and(|value| value.len() > max_len)
+        if !store.is_current(found.item(), false, found.glimpse)
+            || found.value().is_some_and(|value| value.len() > max_len)
         {
             return None;
         }

@@ -13,7 +13,7 @@ use arc_swap::ArcSwap;
 use fastbloom::AtomicBloomFilter;
 
 use super::{Condition, Features, Store};
-use crate::clock::millis;
+use crate::clock::{Glimpse, millis};
 use crate::limits::MAX_FILTER_KEYS;
 use crate::raw::probe::Probe;
 use crate::remote::Change;
@@ -132,7 +132,7 @@ impl Store {
         let denies = |filter: &Arc<Filter>| {
             !filter.contains(hash)
                 && !filter.overflowed.load(Relaxed)
-                && self.core.clock.now_against(filter.until) < filter.until
+                && self.core.clock.now_against(filter.until, Glimpse::NONE) < filter.until
         };
         self.has(Features::FILTER)
             && self.extension().filters.lineup.load().current.as_ref().is_some_and(denies)

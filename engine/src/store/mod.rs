@@ -3,6 +3,7 @@
 mod account;
 mod counters;
 mod filter;
+mod freshness;
 mod lending;
 mod reaping;
 mod refit;
@@ -29,7 +30,6 @@ pub(crate) use write::Condition;
 
 use crate::config::{Settings, Share};
 use crate::raw::index::Index;
-use crate::raw::item::Item;
 use crate::raw::probe::Layout;
 use crate::runtime::{Booking, Core, Membership, Origin};
 use crate::sync::Mutex;
@@ -133,32 +133,6 @@ impl Store {
     /// What tells its bytes from another storage's in every process, if it has bytes. That of `Bytes` is 0.
     pub(crate) fn schema(&self) -> Option<u64> {
         Some(self.schema).filter(|&schema| schema != NO_SCHEMA)
-    }
-
-    /// Whether a plain read may return this item. With `touch`, it then counts as read.
-    #[inline(always)]
-    pub(crate) fn is_fresh(&self, item: Item<'_>, touch: bool) -> bool {
-        item.header().is_plain() || self.has_fresh_extras(item, touch)
-    }
-
-    #[inline(never)]
-    fn has_fresh_extras(&self, item: Item<'_>, touch: bool) -> bool {
-        !item.header().is_absent() && self.is_current(item, touch)
-    }
-
-    /// Whether an item has neither expired nor been invalidated.
-    #[inline(always)]
-    pub(crate) fn is_current(&self, item: Item<'_>, touch: bool) -> bool {
-        let (lifetime, tags) = item.extras();
-        if let Some(lifetime) = lifetime {
-            let now = self.core.clock.now_against(lifetime.fresh_until());
-            if now >= lifetime.fresh_until() {
-                return false;
-            } else if touch {
-                lifetime.touch(now);
-            }
-        }
-        !self.is_invalidated(tags)
     }
 
     /// Removes every entry, and leaves their memory to be freed by others.

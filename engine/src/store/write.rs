@@ -211,7 +211,7 @@ impl Store {
         if !self.allows(condition, old.as_ref().map(Resident::item)) {
             return None;
         }
-        let fresh = old.as_ref().map(|old| self.is_fresh(old.item(), false));
+        let fresh = old.as_ref().map(|old| self.is_fresh(old.item()));
         old.into_iter().for_each(|old| old.remove(hash, Cause::Removed));
         _cut = self.cut_off_load(hash, condition);
         let Some(fresh) = fresh else { return Some(false) };
@@ -234,11 +234,11 @@ impl Store {
         match condition {
             Condition::Always => true,
             Condition::Holds { address, fresh } => {
-                old.is_some_and(|old| old.address() == address && (!fresh || self.is_fresh(old, false)))
+                old.is_some_and(|old| old.address() == address && (!fresh || self.is_fresh(old)))
             }
             Condition::Landing(flight) => flight.is_live(self),
             Condition::Unwritten(_) => old.is_none() && !self.is_written(),
-            Condition::Vacant => old.is_none_or(|old| !self.is_fresh(old, false)),
+            Condition::Vacant => old.is_none_or(|old| !self.is_fresh(old)),
         }
     }
 

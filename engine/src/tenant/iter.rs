@@ -61,7 +61,7 @@ impl<'a, L: Layout> Iterator for Items<'a, L> {
                 self.listed
                     .iter()
                     .nth_back(AHEAD)
-                    .inspect(|&&(later, _)| self.store.index.prefetch_item(later));
+                    .inspect(|&&(later, _)| self.store.index.prefetch_item::<L>(later));
                 self.heat = heat;
                 while let Some(found) = self.store.find_by_hash(hash, &self.group) {
                     self.group.push(found);
@@ -87,7 +87,7 @@ impl<'a, S: Storage> Iterator for Iter<'a, S> {
         self.0
             .by_ref()
             .map(|(found, _)| found)
-            .filter(|found| store.is_fresh(found.item(), false))
+            .filter(|found| store.may_serve(found, false))
             .find_map(|found| S::entry(found.into_entry()?))
     }
 }

@@ -85,10 +85,7 @@ impl<S: Storage> Tenant<S> {
     #[inline(always)]
     fn get_hashed(&self, probe: &impl Probe<Layout = S::Layout>, hash: u64) -> Option<S::Read<'_>> {
         match self.store.find::<true>(probe, hash) {
-            Some(found)
-                if found.outlasts(|lifetime| lifetime.fresh_until())
-                    || self.store.is_fresh(found.item(), true) =>
-            {
+            Some(found) if self.store.may_serve(&found, true) => {
                 self.store.count_read(true);
                 S::read(found.into_ref(false)?)
             }
@@ -117,7 +114,7 @@ impl<S: Storage> Tenant<S> {
                     *place = keys.next().map(|key| (key, key.probe().hash(&index.hasher)));
                     place.inspect(|&(_, hash)| index.prefetch_bucket(hash));
                 }
-                batch.iter().flatten().for_each(|&(_, hash)| index.prefetch_item(hash));
+                batch.iter().flatten().for_each(|&(_, hash)| index.prefetch_item::<S::Layout>(hash));
                 next = 0;
             }
             let (key, hash) = batch[next]?;
@@ -151,7 +148,7 @@ impl<S: Storage> Tenant<S> {
     fn find_quietly<Q: Key<S> + ?Sized>(&self, key: &Q) -> Option<Found<'_, S::Layout>> {
         let probe = key.probe();
         let found = self.store.find::<false>(&probe, probe.hash(&self.store.index.hasher));
-        found.filter(|found| self.store.is_fresh(found.item(), false))
+        found.filter(|found| self.store.may_serve(found, false))
     }
 
     /// Stores a value, and evicts other entries if that makes room for it.

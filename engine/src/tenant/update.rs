@@ -98,7 +98,7 @@ impl<S: Storage> Tenant<S> {
         let (store, probe) = (&self.store, key.probe());
         loop {
             let found = store.find::<true>(&probe, probe.hash(&store.index.hasher));
-            let current = found.as_ref().filter(|found| store.is_fresh(found.item(), true));
+            let current = found.as_ref().filter(|found| store.may_serve(found, true));
             let unchanged = still(current);
             let decided = current
                 .and_then(|found| S::view(found.key(), found.value()?, |_, value| decide(Some(value))));
