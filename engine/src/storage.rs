@@ -164,7 +164,9 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Boxed<K, V>
             (writer.store.index.prepare(&ObjectProbe::<_, K, V>(&key, PhantomData)), None);
         match writer.describe(value.as_ref().map(|value| (&key, value)), &mut extras) {
             Ok(heap_bytes) => {
-                writer.write(ObjectDraft::new(key, value, extras.as_ref(), heap_bytes, hash), hash)
+                let draft =
+                    ObjectDraft::new(&writer.store.index, key, value, extras.as_ref(), heap_bytes, hash);
+                writer.write(draft, hash)
             }
             Err(error) => writer.refuse(&ObjectProbe(&key, PhantomData), error),
         }

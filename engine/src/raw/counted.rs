@@ -1,12 +1,13 @@
 //! Items that are shared by counting their holders: boxes and runs.
 
-use std::alloc::{self, Layout};
+use std::alloc::Layout;
 use std::mem::ManuallyDrop;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
+use super::empty_box::EmptyBox;
 use super::header::{Form, Header};
 use super::item::{self, Home, Item, PREFIX};
 use super::memory::Memory;
@@ -20,7 +21,14 @@ pub(crate) struct Counted(Item<'static>);
 impl Counted {
     /// Boxes an object that owns `heap_bytes` elsewhere. It has a value unless `form` is an absence's.
     #[inline(always)]
-    pub(super) fn object<K, V>(key: K, value: Option<V>, form: Form<'_>, hash: u64, heap_bytes: usize) -> Self
+    pub(super) fn object<K, V>(
+        memory: &Memory,
+        key: K,
+        value: Option<V>,
+        form: Form<'_>,
+        hash: u64,
+        heap_bytes: usize,
+    ) -> Self
     where
         K: Send + Sync + 'static,
         V: Send + Sync + 'static,
@@ -29,9 +37,11 @@ impl Counted {
         let layout = object_layout::<K, V>(form.header());
         let header =
             form.header().object(heap_bytes.saturating_add(layout.size() - PREFIX - form.header().len()));
+        let empty = memory.background_lane().take_box().filter(|empty| empty.layout() == layout);
+        let base = empty.unwrap_or_else(|| EmptyBox::new(layout)).into_base();
         // SAFETY: the layout has room for each of these, aligned.
         unsafe {
-            let address = item::write_prefix(allocate(layout), Some(destroy_object::<K, V>), hash);
+            let address = item::write_prefix(base, Some(destroy_object::<K, V>), hash);
             item::write_header(address, header, form);
             let fields = Item::at(address).fields::<K, V>();
             fields.0.write(key);
@@ -46,7 +56,8 @@ impl Counted {
         let header = Form::PLAIN.header().large(0, value.len());
         // SAFETY: the layout fits a counted item with this header, which is written before it is read.
         unsafe {
-            let address = item::write_prefix(allocate(bytes_layout(header)), Some(destroy_bytes), 0);
+            let address =
+                item::write_prefix(EmptyBox::new(bytes_layout(header)).into_base(), Some(destroy_bytes), 0);
             item::write_bytes(address, header, Form::PLAIN, &[], value);
             Self(Item::at(address))
         }
@@ -58,7 +69,11 @@ impl Counted {
             let header = item.header().large(item.header().key_len(), item.header().value_len());
             // SAFETY: the item is small, and the layout fits its counted form.
             return unsafe {
-                let address = item::write_prefix(allocate(bytes_layout(header)), Some(destroy_bytes), 0);
+                let address = item::write_prefix(
+                    EmptyBox::new(bytes_layout(header)).into_base(),
+                    Some(destroy_bytes),
+                    0,
+                );
                 item.copy_to(address, header);
                 Self(Item::at(address))
             };
@@ -102,19 +117,32 @@ impl Counted {
         }
         last
     }
+
+    /// Gives up a share of a box. If it was the last, drops what is in the box, and returns that.
+    #[inline]
+    pub(super) fn release_box(self) -> Option<EmptyBox> {
+        // SAFETY: the share is not used again.
+        unsafe { ManuallyDrop::new(self).release() }
+    }
+
+    /// # Safety
+    ///
+    /// This share must not be used again.
+    #[inline]
+    unsafe fn release(&self) -> Option<EmptyBox> {
+        let destroy = self.0.prefix().and_then(|prefix| prefix.destroy);
+        let destroy = self.is_last_after_release().then_some(destroy)??;
+        mapped::forget(self.0.address());
+        // SAFETY: the item was made with this function, and nothing else refers to it.
+        Some(unsafe { destroy(self.0) })
+    }
 }
 
 impl Drop for Counted {
     #[inline]
     fn drop(&mut self) {
-        let destroy = self.0.prefix().and_then(|prefix| prefix.destroy);
-        if self.is_last_after_release()
-            && let Some(destroy) = destroy
-        {
-            mapped::forget(self.0.address());
-            // SAFETY: the item was made with this function, and nothing else refers to it.
-            unsafe { destroy(self.0) };
-        }
+        // SAFETY: it is being dropped.
+        drop(unsafe { self.release() });
     }
 }
 
@@ -162,13 +190,6 @@ impl Drop for Kept {
     }
 }
 
-#[inline]
-fn allocate(layout: Layout) -> usize {
-    // SAFETY: every layout here includes a prefix, so it is not empty.
-    let base = NonNull::new(unsafe { alloc::alloc(layout) });
-    base.unwrap_or_else(|| alloc::handle_alloc_error(layout)).expose_provenance().get()
-}
-
 #[inline(always)]
 fn object_layout<K, V>(header: Header) -> Layout {
     let size = item::offsets::<K, V>(header).1 + if header.is_absent() { 0 } else { size_of::<V>() };
@@ -180,36 +201,31 @@ fn bytes_layout(header: Header) -> Layout {
     Layout::from_size_align(size, align_of::<Header>()).expect("the lengths are limited")
 }
 
-/// Runs a closure when it is dropped, even during a panic.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    #[inline]
-    fn drop(&mut self) {
-        (self.0)();
-    }
-}
-
 /// # Safety
 ///
 /// The item must have been made by `Counted::object::<K, V>`, and must not be used again.
-unsafe fn destroy_object<K, V>(item: Item<'_>) {
-    let (header, base, (key, value)) = (item.header(), item.base(), item.fields::<K, V>());
-    // SAFETY: the caller has the last reference to the box, which has this layout and these fields.
-    unsafe {
-        let _box =
-            Finally(|| alloc::dealloc(ptr::with_exposed_provenance_mut(base), object_layout::<K, V>(header)));
-        let _key = Finally(|| key.drop_in_place());
-        if !header.is_absent() {
-            value.drop_in_place();
+unsafe fn destroy_object<K, V>(item: Item<'_>) -> EmptyBox {
+    /// Drops its target where it lies, even if another's destructor has panicked.
+    struct Field<T>(NonNull<T>);
+
+    impl<T> Drop for Field<T> {
+        fn drop(&mut self) {
+            // SAFETY: each is made once, for a field of a box that nothing else refers to.
+            unsafe { self.0.drop_in_place() };
         }
     }
+
+    let (header, (key, value)) = (item.header(), item.fields::<K, V>());
+    // SAFETY: the box has this layout, and outlasts its fields here.
+    let empty = unsafe { EmptyBox::from_base(item.base(), object_layout::<K, V>(header)) };
+    drop(((!header.is_absent()).then(|| Field(value)), Field(key)));
+    empty
 }
 
 /// # Safety
 ///
 /// The item must be boxed bytes, and must not be used again.
-unsafe fn destroy_bytes(item: Item<'_>) {
+unsafe fn destroy_bytes(item: Item<'_>) -> EmptyBox {
     // SAFETY: the caller has the last reference to the box, which has this layout.
-    unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(item.base()), bytes_layout(item.header())) };
+    unsafe { EmptyBox::from_base(item.base(), bytes_layout(item.header())) }
 }

@@ -7,6 +7,7 @@ use floodwall_allocator::{Class, Geometry};
 use super::counted::{Counted, Kept};
 use super::guard::{Lent, Owned};
 use super::header::{Extras, Form, Header};
+use super::index::Index;
 use super::item::Footprint;
 use super::probe::{Flat, Layout, Pair};
 use crate::Error;
@@ -169,16 +170,17 @@ unsafe impl Draft for BlankDraft<'_> {
 pub struct ObjectDraft<K, V>(Counted, PhantomData<(K, V)>);
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> ObjectDraft<K, V> {
-    /// There is a value unless the extras are an absence's.
+    /// There is a value unless the extras are an absence's. The caller holds no lock.
     #[inline(always)]
     pub(crate) fn new(
+        index: &Index,
         key: K,
         value: Option<V>,
         extras: Option<&Extras<'_>>,
         heap_bytes: usize,
         hash: u64,
     ) -> Self {
-        Self(Counted::object(key, value, Form(extras), hash, heap_bytes), PhantomData)
+        Self(Counted::object(&index.memory, key, value, Form(extras), hash, heap_bytes), PhantomData)
     }
 }
 

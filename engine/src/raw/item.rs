@@ -18,6 +18,7 @@ use floodwall_allocator::{Class, Geometry};
 use floodwall_policies::Word;
 use floodwall_policies::expiry::Lifetime;
 
+use super::empty_box::EmptyBox;
 use super::header::{Form, Header};
 use super::probe::Hasher;
 use crate::sync::mapped;
@@ -25,11 +26,14 @@ use crate::sync::mapped;
 /// What `malloc` adds to a box, about.
 const BOX_OVERHEAD: usize = 8;
 
+/// Drops what is in a boxed item.
+type Destroy = unsafe fn(Item<'_>) -> EmptyBox;
+
 /// What comes before a counted item's header.
 #[repr(C)]
 pub(super) struct Prefix {
-    /// Drops and deallocates a boxed item. A run has none.
-    pub(super) destroy: Option<unsafe fn(Item<'_>)>,
+    /// A run has none.
+    pub(super) destroy: Option<Destroy>,
     /// The cache, while it has the item, and each `Kept`.
     pub(super) holders: AtomicUsize,
     pub(super) hash: u64,
@@ -292,7 +296,7 @@ unsafe fn copy_ends<const N: usize>(bytes: &[u8], to: *mut u8) {
 ///
 /// There must be unshared, aligned room for it at `base`.
 #[inline(always)]
-pub(super) unsafe fn write_prefix(base: usize, destroy: Option<unsafe fn(Item<'_>)>, hash: u64) -> usize {
+pub(super) unsafe fn write_prefix(base: usize, destroy: Option<Destroy>, hash: u64) -> usize {
     // SAFETY: the caller's promise.
     unsafe {
         ptr::with_exposed_provenance_mut::<Prefix>(base).write(Prefix { destroy, holders: 1.into(), hash })

@@ -20,6 +20,7 @@ use floodwall_allocator::{Class, Magazine, Shortage};
 
 use super::bucket::Entry;
 use super::counted::Counted;
+use super::empty_box::EmptyBox;
 use super::item::{Home, Item};
 use super::latch::LatchGuard;
 use super::memory::{Memory, Shortfall};
@@ -61,6 +62,9 @@ pub(super) struct LaneState {
     quota: usize,
     /// Charged to the budget, for boxes to come.
     allowance: usize,
+    /// Those of the last batch of objects, for the next to reuse: `malloc` is slow to take back and hand out boxes
+    /// that lie far apart. They have half the quota at most, which `allowance` has about covered.
+    boxes: Vec<EmptyBox>,
     /// Objects whose destructors, and entries whose listeners, must wait until no lock is held.
     dead: Vec<Counted>,
     notices: Vec<Notice>,
@@ -134,6 +138,12 @@ impl<'m> Lane<'m> {
     /// Allocates a chunk for an item that is being moved, if that takes no more memory.
     pub(super) fn allocate_resident(&mut self, class: Class) -> Option<usize> {
         self.state.chunks.allocate_resident(&self.memory.items, class).ok()
+    }
+
+    /// A box that an object has lately left.
+    #[inline(always)]
+    pub(super) fn take_box(&mut self) -> Option<EmptyBox> {
+        self.state.boxes.pop()
     }
 
     /// Charges the budget for a box, spending `saved` first.
@@ -313,8 +323,9 @@ impl<'m> Lane<'m> {
         }
     }
 
-    /// Gives back the stock of chunks and budget.
+    /// Gives back the stock of chunks, boxes and budget.
     pub(super) fn flush(&mut self) {
+        self.state.boxes = Vec::new();
         self.state.chunks.flush(&self.memory.items);
         self.memory.budget.refund(mem::take(&mut self.state.allowance));
     }
@@ -331,7 +342,7 @@ impl Drop for Lane<'_> {
         // SAFETY: the field is not used again.
         let state = unsafe { ManuallyDrop::take(&mut self.state) };
         if state.dead.len() | state.notices.len() != 0 && self.runs_destructors {
-            bury(state);
+            bury(self.memory, state);
         }
     }
 }
@@ -341,13 +352,26 @@ impl Drop for Lane<'_> {
 /// If this thread's [`Nesting`] forbids it, that code waits for the lane's next holder.
 #[cold]
 #[inline(never)]
-fn bury(mut state: LatchGuard<'_, LaneState>) {
+fn bury(memory: &Memory, mut state: LatchGuard<'_, LaneState>) {
     let Some(_nested) = Nesting::deeper() else { return };
     let next = Vec::with_capacity(state.dead.len().min(2 * BATCH));
     let (dead, notices) = (mem::replace(&mut state.dead, next), mem::take(&mut state.notices));
+    let (mut boxes, mut room) = (mem::take(&mut state.boxes), if state.used { state.quota / 2 } else { 0 });
     drop(state);
     notices.into_iter().for_each(|notice| drop(panic::catch_unwind(AssertUnwindSafe(|| notice.deliver()))));
-    dead.into_iter().for_each(|object| drop(panic::catch_unwind(AssertUnwindSafe(|| drop(object)))));
+    boxes.clear();
+    for object in dead {
+        if let Ok(Some(empty)) = panic::catch_unwind(AssertUnwindSafe(|| object.release_box()))
+            && let Some(left) = room.checked_sub(empty.layout().size())
+            && boxes.len() < 2 * BATCH
+        {
+            room = left;
+            boxes.push(empty);
+        }
+    }
+    if !boxes.is_empty() {
+        mem::swap(&mut memory.background_lane().state.boxes, &mut boxes);
+    }
 }
 
 /// A slot has room for 48 bits of address, which is all that operating systems give unasked.

@@ -17,6 +17,7 @@ mod counted;
 pub(crate) mod debris;
 pub(crate) mod directory;
 pub(crate) mod draft;
+mod empty_box;
 pub(crate) mod evacuation;
 pub(crate) mod guard;
 pub(crate) mod hazard;
