@@ -171,10 +171,7 @@ impl<'a> Item<'a> {
         }
         let Some(payload) = header.object_payload() else { return bytes() };
         let headers = PREFIX + header.len();
-        (
-            Footprint { payload, headers, charge: (headers + payload + BOX_OVERHEAD).next_multiple_of(16) },
-            None,
-        )
+        (Footprint { payload, headers, charge: (headers + payload + BOX_OVERHEAD + 15) & !15 }, None)
     }
 
     /// The start of a counted item's allocation.
@@ -206,7 +203,10 @@ impl<'a> Item<'a> {
     #[inline(always)]
     pub(super) fn fields<K, V>(self) -> (NonNull<K>, NonNull<V>) {
         let (key, value) = offsets::<K, V>(self.header());
-        let at = |offset: usize| self.0.map_addr(|address| address.saturating_add(offset - PREFIX));
+        // SAFETY: an address has 48 bits, so this cannot wrap to zero.
+        let at = |offset: usize| unsafe {
+            NonNull::new_unchecked(self.0.as_ptr().wrapping_byte_add(offset - PREFIX))
+        };
         (at(key).cast(), at(value).cast())
     }
 

@@ -159,7 +159,8 @@ impl<'m, 'l, D: Draft> Pending<'m, 'l, D> {
 
     /// Ends the write. A loan that publishing has not met gets a value of its own.
     #[inline(always)]
-    pub(crate) fn conclude(mut self) {
+    pub(crate) fn conclude(&mut self) {
+        // Publishing takes the loan, so the draft is still ours.
         if let Some(loan) = self.loan.take() {
             *loan = self.draft.to_value().map(Ref::from);
         }

@@ -58,7 +58,6 @@ impl Store {
         if !stored && !matches!(plea.need, Need::Nothing) {
             return self.persist(pending, condition, plea, grant);
         }
-        drop(grant);
         pending.conclude();
         self.core.after_write(charge);
         Ok(stored)
@@ -187,6 +186,7 @@ impl Store {
         };
         drop(supplies);
         pending.conclude();
+        drop(pending);
         self.core.after_write(if stored.is_ok() { charge } else { 0 });
         stored.map_err(Box::new)
     }
