@@ -100,7 +100,12 @@ impl Stop {
     pub(super) fn glance(self) -> Glance {
         let tags = self.tags();
         match self.slots(tags, self.tag()).next() {
-            Some(slot) => Glance::Likely(slot),
+            Some(slot) => {
+                // A processor that expects a hit gets here before the tags have come, and waits for both at once.
+                // One that expects a miss never fetches the bucket.
+                prefetch(self.table.bucket_address(self.bucket));
+                Glance::Likely(slot)
+            }
             None if tags.was_passed(self.tag().class()) => Glance::Unclear,
             None => Glance::Absent,
         }
@@ -110,6 +115,7 @@ impl Stop {
     #[inline(always)]
     pub(super) fn search<T>(mut self, mut visit: impl FnMut(SlotRef) -> Option<T>) -> Option<T> {
         for _ in 0..self.table.buckets() {
+            self.prefetch();
             let tags = self.tags();
             if let Some(found) = self.slots(tags, self.tag()).find_map(&mut visit) {
                 return Some(found);
@@ -154,7 +160,6 @@ impl Stop {
 
     #[inline(always)]
     fn tags(self) -> Tags {
-        prefetch(self.table.bucket_address(self.bucket)); // So that a hit waits for both at once.
         // SAFETY: the bucket is one of the table's, or the first.
         unsafe { self.table.tags(self.bucket) }
     }
