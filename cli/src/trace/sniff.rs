@@ -207,7 +207,6 @@ impl Sample {
             (_, Some(header)) => return self.under(header),
             (None, _) if mostly(Row::is_twitter) => (Kind::Twitter, 7),
             (None, _) if self.delimiter.is_ascii_whitespace() && mostly(Row::is_arc) => (Kind::Arc, 4),
-
             _ => (Kind::Csv, self.width),
         };
         Shape {

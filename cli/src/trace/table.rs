@@ -31,7 +31,6 @@ pub struct Shape {
 pub enum Kind {
     /// The header, or the user.
     Csv,
-
     /// Keys are not quoted, even if they hold commas.
     Twitter,
     /// A row stands for a run of blocks.
@@ -56,7 +55,6 @@ impl<'a> Table<'a> {
         use Role::{Count, Key, KeySize, Op, Size, Time, Ttl};
         let columns = match shape.kind {
             Kind::Csv => Columns::named(&shape.header),
-
             Kind::Twitter => {
                 Columns::fixed(&[Some(Time), Some(Key), Some(KeySize), Some(Size), None, Some(Op), Some(Ttl)])
             }
