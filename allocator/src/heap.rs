@@ -8,7 +8,6 @@ use std::{fmt, io};
 use crossbeam_utils::CachePadded;
 
 use crate::poison::Poison;
-use crate::region::EXTENT;
 use crate::runs::Runs;
 use crate::slabs::Slabs;
 use crate::sync::Mutex;
@@ -113,7 +112,7 @@ impl Heap {
         self.runs.lock().reserve(bytes, self.geometry.pages(1))
     }
 
-    /// From now on, charges and releases slabs one at a time.
+    /// From now on, releases slabs one at a time, like a heap without `huge_pages`.
     pub fn forgo_huge_pages(&self) {
         self.slabs.lock().supply.forgo_huge_pages();
     }
@@ -181,26 +180,26 @@ impl Heap {
         runs.used_bytes -= len;
     }
 
-    /// The warm slabs and the warm runs that probably share huge pages with memory in use.
-    fn padding(&self, usage: &Usage) -> (usize, usize) {
-        let most = if usage.allocated < EXTENT { 0 } else { usage.allocated / 2 };
-        let runs = if self.huge_runs { EXTENT + usage.allocated / 8 } else { 0 };
-        (usage.warm_slabs.min(EXTENT).min(most), usage.warm_runs.min(runs).min(most))
+    /// The warm slabs and the warm runs whose release would split no huge page, as far as is known.
+    fn unpadded(&self) -> (usize, usize) {
+        let runs = self.runs.lock();
+        let warm_runs = runs.warm.bytes() - runs.padding();
+        drop(runs);
+        let supply = &self.slabs.lock().supply;
+        (supply.bytes(supply.warm().len()) - supply.padding(), warm_runs)
     }
 
     /// The holes and warm memory that are worth giving back while memory is not short.
     pub fn surplus(&self) -> usize {
-        let usage = self.usage();
-        let (slabs, runs) = self.padding(&usage);
-        usage.holes + (usage.warm_slabs - slabs) + (usage.warm_runs - runs)
+        let (slabs, runs) = self.unpadded();
+        self.usage().holes + slabs + runs
     }
 
     /// Releases about `bytes` of the warm part of that, and returns how many went.
     pub fn trim(&self, bytes: usize) -> usize {
-        let usage = self.usage();
-        let (slabs, runs) = self.padding(&usage);
-        let released = self.release_slabs(bytes.min(usage.warm_slabs - slabs));
-        released + self.release_runs(bytes.saturating_sub(released).min(usage.warm_runs - runs))
+        let (slabs, runs) = self.unpadded();
+        let released = self.release_slabs(bytes.min(slabs));
+        released + self.release_runs(bytes.saturating_sub(released).min(runs))
     }
 
     /// Gives warm runs to the operating system until `bytes` have gone, and returns how many did.

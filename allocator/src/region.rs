@@ -2,11 +2,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[cfg(target_os = "linux")]
-use memmap2::Advice;
 use memmap2::{MmapOptions, MmapRaw};
 
 /// The size of a huge page. One touched byte makes all of it resident.
@@ -25,23 +22,33 @@ pub(crate) fn page_size() -> usize {
     return 4096;
 }
 
+/// What a release must do about huge pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pages {
+    /// Nothing: there are none, or the region is only ever released by whole extents.
+    Uniform,
+    /// Stop the kernel from making them, since it would fill the hole again, and split the one there.
+    Offered,
+    /// Split the one there, if there is one.
+    Withdrawn,
+}
+
 /// An anonymous mapping. Its pages become resident when they are first written.
 #[derive(Debug)]
 pub(crate) struct Region {
     map: MmapRaw,
     addresses: Range<usize>,
-    /// Whether it has ever been given a huge page. The lock under which ranges change hands orders this.
-    has_huge_pages: AtomicBool,
+    pages: Mutex<Pages>,
 }
 
 impl Region {
-    /// Maps `len` bytes that start at a multiple of `align`.
-    pub(crate) fn map(len: usize, align: usize) -> io::Result<Self> {
+    /// Maps `len` bytes that start at a multiple of `align`. With `huge`, all of them may become huge pages.
+    pub(crate) fn map(len: usize, align: usize, huge: bool) -> io::Result<Self> {
         let padded = len + align.saturating_sub(page_size());
         let map = MmapRaw::from(MmapOptions::new().len(padded).no_reserve_swap().map_anon()?);
         let start = map.as_mut_ptr().expose_provenance().next_multiple_of(align);
-        let region = Self { map, addresses: start..start + len, has_huge_pages: false.into() };
-        region.use_huge_pages(false); // Many hosts turn them on for everything.
+        let region = Self { map, addresses: start..start + len, pages: Mutex::new(Pages::Uniform) };
+        region.advise(region.addresses(), huge); // Many hosts turn them on for everything.
         Ok(region)
     }
 
@@ -49,32 +56,51 @@ impl Region {
         self.addresses.clone()
     }
 
-    /// A hint. A kernel without huge pages refuses it, and nothing is lost.
-    pub(crate) fn use_huge_pages(&self, huge: bool) {
-        self.has_huge_pages.fetch_or(huge, Relaxed);
-        #[cfg(target_os = "linux")]
-        let _ = self.map.advise(if huge { Advice::HugePage } else { Advice::NoHugePage });
-        #[cfg(not(target_os = "linux"))]
-        let _ = (huge, &self.map);
+    /// Lets the unused extent at `start` become a huge page, until anything in this region is released.
+    pub(crate) fn offer_huge_page(&self, start: usize) {
+        let mut pages = self.pages();
+        self.advise(start..start + EXTENT, true);
+        *pages = Pages::Offered;
     }
 
-    /// Makes the unused extent at `start` resident as one huge page, if the kernel has one. It does so only
-    /// this once: what is released later stays released.
-    pub(crate) fn fault_in_huge_page(&self, start: usize) {
-        self.has_huge_pages.store(true, Relaxed);
+    /// Whether a huge page has been offered since the last release.
+    pub(crate) fn is_offering(&self) -> bool {
+        *self.pages() == Pages::Offered
+    }
+
+    /// Whether one ever has.
+    pub(crate) fn has_offered(&self) -> bool {
+        *self.pages() != Pages::Uniform
+    }
+
+    /// Makes no more huge pages, and keeps those that there are.
+    pub(crate) fn forgo_huge_pages(&self) {
+        let mut pages = self.pages();
+        self.advise(self.addresses(), false);
+        *pages = Pages::Withdrawn;
+    }
+
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A hint. A kernel without huge pages refuses it, and nothing is lost.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn advise(&self, range: Range<usize>, huge: bool) {
         #[cfg(target_os = "linux")]
-        for (advice, len) in
-            [(Advice::HugePage, EXTENT), (Advice::PopulateWrite, 1), (Advice::NoHugePage, EXTENT)]
         {
-            let _ = self.map.advise_range(advice, start - self.map.as_ptr().addr(), len);
+            let advice = if huge { memmap2::Advice::HugePage } else { memmap2::Advice::NoHugePage };
+            let _ = self.map.advise_range(advice, range.start - self.map.as_ptr().addr(), range.len());
         }
-        let _ = start;
     }
 
     /// Gives the pages of `range` back to the operating system. They stay readable and writable,
     /// and their contents become unspecified. The call fails only on locked pages, which must stay.
     pub(crate) fn release(&self, range: Range<usize>) {
         assert!(self.addresses.start <= range.start && range.end <= self.addresses.end);
+        if self.is_offering() {
+            self.forgo_huge_pages();
+        }
         #[cfg(unix)]
         {
             use memmap2::UncheckedAdvice;
@@ -83,7 +109,8 @@ impl Region {
             // whose contents it promises nothing about.
             let advise = |advice| drop(unsafe { self.map.unchecked_advise_range(advice, offset, len) });
             // This splits a huge page at once. Otherwise the kernel would keep all of it until memory ran short.
-            if self.has_huge_pages.load(Relaxed) && !(range.start | len).is_multiple_of(EXTENT) {
+            #[cfg(target_os = "linux")]
+            if self.has_offered() {
                 advise(UncheckedAdvice::Free);
             }
             #[cfg(target_vendor = "apple")]

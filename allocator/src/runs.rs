@@ -102,7 +102,7 @@ impl Runs {
         if bytes > self.mapped {
             // A last page that is never used keeps ranges from merging across regions.
             let len = (bytes - self.mapped).next_multiple_of(page);
-            let region = Region::map(len + page, page)?;
+            let region = Region::map(len + page, page, false)?;
             self.cold.insert(region.addresses().start..region.addresses().start + len);
             self.regions.push(Arc::new(region));
             self.mapped += len;
@@ -116,10 +116,20 @@ impl Runs {
             let extent = self
                 .cold
                 .take_extent(|| huge && len <= EXTENT && budget.try_charge_huge_page(self.used_bytes))?;
-            self.region(extent).fault_in_huge_page(extent);
+            self.region(extent).offer_huge_page(extent);
             self.warm.insert(extent..extent + EXTENT);
             self.warm.take_best_fit(len)
         })
+    }
+
+    /// The warm bytes that probably share huge pages with runs in use.
+    pub(crate) fn padding(&self) -> usize {
+        let has_huge_pages = self.regions.iter().any(|region| region.has_offered());
+        if has_huge_pages {
+            self.warm.bytes().min(EXTENT.min(2 * self.used_bytes) + self.used_bytes / 8)
+        } else {
+            0
+        }
     }
 
     pub(crate) fn take_cold(&mut self, len: usize, page: usize) -> io::Result<usize> {

@@ -12,7 +12,7 @@ use crate::{AllocError, Budget};
 pub(crate) type SlabId = u32;
 
 /// Slabs that no class uses. They become resident, and are released, a *group* at a time: an
-/// extent with huge pages, otherwise one slab. Low numbers go out first, so that high groups empty.
+/// extent if all lie in huge pages, otherwise one slab. Low numbers go out first, so that high groups empty.
 #[derive(Debug)]
 pub(crate) struct Supply {
     slab_shift: u32,
@@ -46,10 +46,7 @@ impl Supply {
             let len = missing.next_multiple_of(self.group_bytes());
             let end = SlabId::try_from(self.untouched.end as usize + (len >> self.slab_shift));
             let end = end.map_err(|_| io::ErrorKind::OutOfMemory)?;
-            let region = Region::map(len, self.group_bytes())?;
-            if self.group > 1 {
-                region.use_huge_pages(true);
-            }
+            let region = Region::map(len, self.group_bytes(), self.group > 1)?;
             self.regions.push((self.untouched.end, region));
             self.untouched.end = end;
         }
@@ -57,8 +54,15 @@ impl Supply {
     }
 
     pub(crate) fn forgo_huge_pages(&mut self) {
-        self.group = 1;
-        self.regions.iter().for_each(|(_, region)| region.use_huge_pages(false));
+        if std::mem::replace(&mut self.group, 1) > 1 {
+            self.regions.iter().for_each(|(_, region)| region.forgo_huge_pages());
+        }
+    }
+
+    /// The warm bytes that probably share a huge page with slabs in use.
+    pub(crate) fn padding(&self) -> usize {
+        let is_offering = self.regions.iter().any(|(_, region)| region.is_offering());
+        if is_offering { self.bytes(self.warm.len()).min(EXTENT) } else { 0 }
     }
 
     pub(crate) fn group(&self) -> SlabId {
@@ -104,7 +108,7 @@ impl Supply {
         self.warm.insert(id);
     }
 
-    /// Charges the budget for one more warm group.
+    /// Charges the budget for one more warm group, or for an extent of single slabs.
     pub(crate) fn grow(&mut self, budget: &Budget) -> Result<(), AllocError> {
         if budget.available() < self.group_bytes() {
             return Err(AllocError::OverBudget);
@@ -136,7 +140,7 @@ impl Supply {
         if !(is_whole && budget.try_charge_huge_page(self.bytes(ids.start as usize))) {
             return false;
         }
-        region.fault_in_huge_page(start);
+        region.offer_huge_page(start);
         self.untouched.start = ids.end;
         self.warm.extend(ids);
         true

@@ -122,7 +122,7 @@ fn a_cache_of_middling_size_keeps_huge_pages_while_idle_and_still_gives_memory_b
             "{bytes} counted, {} resident",
             resident() - before
         );
-        assert!(!kernel_has_them || huge() > bytes - parts.index, "{} of {parts:?}", huge());
+        assert!(!kernel_has_them || huge() > bytes / 4 * 3, "{} of {parts:?}", huge());
         tenant.clear();
         eventually("what was cleared is given back", || resident() < before + MIB);
     });

@@ -1,6 +1,6 @@
 //! A writer's way to memory.
 //!
-//! A write holds one lane from start to end. The lane has a stock of chunks and of budget, and a
+//! A write holds one lane from placing its item to the end. The lane has a stock of chunks and of budget, and a
 //! batch of retired items, so that most writes share nothing with writers on other cores. Lanes are
 //! locks and not thread-locals so that their number is bounded, and anyone can empty them.
 //!
@@ -63,7 +63,7 @@ pub(super) struct LaneState {
     /// Charged to the budget, for boxes to come.
     allowance: usize,
     /// Those of the last batch of objects, for the next to reuse: `malloc` is slow to take back and hand out boxes
-    /// that lie far apart. They have half the quota at most, which `allowance` has about covered.
+    /// that lie far apart. They take half of the `allowance` that they left at most.
     boxes: Vec<EmptyBox>,
     /// Objects whose destructors, and entries whose listeners, must wait until no lock is held.
     dead: Vec<Counted>,
@@ -356,7 +356,8 @@ fn bury(memory: &Memory, mut state: LatchGuard<'_, LaneState>) {
     let Some(_nested) = Nesting::deeper() else { return };
     let next = Vec::with_capacity(state.dead.len().min(2 * BATCH));
     let (dead, notices) = (mem::replace(&mut state.dead, next), mem::take(&mut state.notices));
-    let (mut boxes, mut room) = (mem::take(&mut state.boxes), if state.used { state.quota / 2 } else { 0 });
+    let (mut boxes, mut room) =
+        (mem::take(&mut state.boxes), if state.used { state.allowance / 2 } else { 0 });
     drop(state);
     notices.into_iter().for_each(|notice| drop(panic::catch_unwind(AssertUnwindSafe(|| notice.deliver()))));
     boxes.clear();

@@ -15,7 +15,7 @@ use super::latch::{Latch, LatchGuard};
 use super::{hazard, table};
 use crate::sync::Mutex;
 
-/// Slabs use huge pages from this budget up, and give them up for good below a quarter of it.
+/// From this budget up, all slabs lie in huge pages. That ends for good below a quarter of it.
 const HUGE_PAGES_FROM: usize = 256 << 20;
 
 /// Why memory could not be had, and what would help.
@@ -25,15 +25,15 @@ pub(crate) enum Shortfall {
     Slab,
     /// This many uncharged bytes.
     Bytes(usize),
-    /// The operating system refused address space for this many bytes.
-    Map(usize, io::ErrorKind),
+    /// The operating system refused address space for this many bytes, with this code.
+    Map(usize, Option<i32>),
 }
 
 impl Shortfall {
     pub(super) fn from(error: AllocError, bytes: usize, over_budget: Self) -> Self {
         match error {
             AllocError::OverBudget => over_budget,
-            AllocError::Map(error) => Self::Map(bytes, error.kind()),
+            AllocError::Map(error) => Self::Map(bytes, error.raw_os_error()),
         }
     }
 }

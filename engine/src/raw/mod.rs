@@ -40,6 +40,7 @@ pub(crate) mod shared;
 mod sweep;
 pub(crate) mod table;
 pub(crate) mod typed;
+mod view;
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

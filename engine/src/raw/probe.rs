@@ -1,7 +1,8 @@
 //! Keys as the index needs them: a hash, and a comparison.
 
-use std::hash::{BuildHasher, Hash, Hasher as _};
+use std::hash::{BuildHasher, Hash, Hasher as _, RandomState};
 use std::marker::PhantomData;
+use std::sync::LazyLock;
 
 use equivalent::Equivalent;
 use foldhash::SharedSeed;
@@ -20,8 +21,15 @@ pub struct Hasher {
 impl Hasher {
     /// The seed is random unless it is given.
     pub(crate) fn new(seed: Option<u64>) -> Self {
-        let fixed = |seed| SeedableRandomState::with_seed(seed, SharedSeed::global_fixed());
-        let general = seed.map_or_else(SeedableRandomState::random, fixed);
+        // foldhash's own random seeds come from addresses and the time, and not from the operating system.
+        fn random() -> u64 {
+            RandomState::new().hash_one(())
+        }
+        static SHARED: LazyLock<SharedSeed> = LazyLock::new(|| SharedSeed::from_u64(random()));
+        let general = match seed {
+            Some(seed) => SeedableRandomState::with_seed(seed, SharedSeed::global_fixed()),
+            None => SeedableRandomState::with_seed(random(), &SHARED),
+        };
         Self { secrets: [0, 1, 2, 3].map(|nth: u64| general.hash_one(nth)), general }
     }
 

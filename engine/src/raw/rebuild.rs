@@ -19,6 +19,7 @@ use super::memory::{Memory, Shortfall};
 use super::prefetch;
 use super::shard::{Locked, SHARD_BYTES, Shard};
 use super::table::{Build, Table};
+use super::view::PolicyView;
 
 /// Entries are moved in batches, so that the waits for their items overlap.
 const BATCH: usize = 32;
@@ -188,16 +189,17 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
     if old.table.buckets() == 0 {
         return true;
     }
+    let view = PolicyView(old.table);
     let range = |shard: &Shard| shard.prefix.expect("the shard is live").range();
     for shard in &*new {
-        eviction::inherit_history(&shard.table, range(shard), &old.table, range(old));
+        eviction::inherit_history(&PolicyView(shard.table), range(shard), &view, range(old));
     }
 
     // The window's entries go first, to keep their order.
     let mut moved = vec![0u8; old.table.buckets()];
     const { assert!(LANES <= u8::BITS as usize) };
     let all = old.table.slots().map(|slot| slot.number());
-    let mut entries = old.policy.window(&old.table).chain(all).filter_map(|slot| {
+    let mut entries = old.policy.window(&view).chain(all).filter_map(|slot| {
         let (entry, seen) = (old.table.slot(slot).load(), &mut moved[slot.bucket()]);
         let first_time = mem::replace(seen, *seen | 1 << slot.lane()) >> slot.lane() & 1 == 0;
         (first_time & (entry.address() != 0)).then_some(entry)
@@ -218,7 +220,11 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
                 return false;
             }
             let slot = shard.table.home(hash).claim();
-            slot.fill(hash, entry.address(), shard.policy.adopt(&shard.table, slot.number(), entry.state()));
+            slot.fill(
+                hash,
+                entry.address(),
+                shard.policy.adopt(&PolicyView(shard.table), slot.number(), entry.state()),
+            );
             shard.add(slot.number(), item, item.footprint(index.memory.items.geometry()));
         }
     }

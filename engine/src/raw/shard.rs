@@ -17,6 +17,7 @@ use super::probe::{Layout, Probe};
 use super::probing::{Glance, Stop};
 use super::resident::{Resident, Vacancy};
 use super::table::{SlotRef, Table};
+use super::view::PolicyView;
 use crate::store::Books;
 
 /// What a boxed shard takes, with `malloc`'s share.
@@ -254,8 +255,9 @@ impl<'a, 'm> Locked<'a, 'm> {
     /// Asks the policy about a new key. There must be a table.
     #[inline(always)]
     pub(crate) fn arrive(&mut self, home: Stop, charge: usize) -> Arrival {
+        assert!(home.table() == self.shard.table);
         let (table, at) = (home.table(), self.situation());
-        self.shard.policy.arrive(&table, at, table.fingerprint(home.hash()), charge)
+        self.shard.policy.arrive(&PolicyView(table), at, table.fingerprint(home.hash()), charge)
     }
 
     /// Finds the slot for an item of `charge` whose key has none. The table must have a vacant one.
@@ -264,7 +266,9 @@ impl<'a, 'm> Locked<'a, 'm> {
         assert!(home.table() == self.shard.table);
         let slot = home.claim();
         let state = match standing {
-            Standing::New(arrival) => self.shard.policy.settle(&home.table(), arrival, slot.number()),
+            Standing::New(arrival) => {
+                self.shard.policy.settle(&PolicyView(home.table()), arrival, slot.number())
+            }
             Standing::Restored(heat) => {
                 let at = self.situation();
                 self.shard.policy.restore(at, heat, charge)
@@ -283,7 +287,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         }
         let (table, at) = (self.shard.table, self.situation());
         let mut slots = ArrayVec::<_, MAX_VICTIMS>::new();
-        self.shard.policy.choose_victims(&table, at, arrival, |slot| {
+        self.shard.policy.choose_victims(&PolicyView(table), at, arrival, |slot| {
             let entry = table.slot(slot).load();
             prefetch(entry.address());
             slots.push(table.slot(slot));
@@ -297,9 +301,9 @@ impl<'a, 'm> Locked<'a, 'm> {
             ghosts.push((hash, slot.load().state()));
             victim.remove(hash, Cause::Evicted);
         }
-        ghosts
-            .iter()
-            .for_each(|&(hash, state)| self.shard.policy.evicted(&table, table.fingerprint(hash), state));
+        ghosts.iter().for_each(|&(hash, state)| {
+            self.shard.policy.evicted(&PolicyView(table), table.fingerprint(hash), state)
+        });
         !ghosts.is_empty()
     }
 

@@ -20,8 +20,8 @@ impl Locked<'_, '_> {
         let table = self.shard.table;
         let Some(tree) = table.due_tree().filter(|tree| tree.earliest() <= now) else { return false };
         let (bucket, mut next) = (tree.earliest_bucket(), NEVER);
-        table.slots_in(bucket..bucket + 1).for_each(|slot| prefetch(slot.load().address()));
-        for slot in table.slots_in(bucket..bucket + 1).map(|slot| slot.number()) {
+        table.bucket(bucket).iter().for_each(|slot| prefetch(slot.load().address()));
+        for slot in table.bucket(bucket).map(|slot| slot.number()) {
             match self.item(slot).and_then(Item::end) {
                 Some(end) if end <= now => self.remove_unhashed(slot, Cause::Expired),
                 end => next = next.min(end.unwrap_or(NEVER)),

@@ -15,7 +15,7 @@
 use std::ops::{Deref, Range};
 
 use floodwall_policies::Word;
-use floodwall_policies::eviction::{self, Fingerprint, HistoryLine, LANES, Policy, Slot, State};
+use floodwall_policies::eviction::{Fingerprint, HistoryLine, LANES, Policy, Slot, State};
 use floodwall_policies::expiry::DueTree;
 use floodwall_policies::sizing::SLOTS;
 
@@ -187,7 +187,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn history<'a>(self) -> &'a [HistoryLine] {
+    pub(super) fn history<'a>(self) -> &'a [HistoryLine] {
         // SAFETY: it was built with these lines. With no buckets, that is none.
         unsafe { slice_at(self.bucket_address(self.buckets()), Policy::history_lines(self.buckets())) }
     }
@@ -206,7 +206,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn spare_word<'a>(self, bucket: usize) -> &'a Word {
+    pub(super) fn spare_word<'a>(self, bucket: usize) -> &'a Word {
         assert!(bucket < self.buckets());
         // SAFETY: the word is the bucket's last.
         unsafe { &slice_at(self.bucket_address(bucket), LANES)[SLOTS] }
@@ -250,8 +250,14 @@ impl Table {
 
     /// The slots of some buckets.
     pub(super) fn slots_in(self, buckets: Range<usize>) -> impl Iterator<Item = SlotRef> + Clone {
-        assert!(buckets.end <= self.buckets());
-        buckets.flat_map(move |bucket| (0..SLOTS).map(move |lane| SlotRef::of(self, bucket, lane)))
+        buckets.flat_map(move |bucket| self.bucket(bucket))
+    }
+
+    /// The slots of one.
+    #[inline(always)]
+    pub(super) fn bucket(self, bucket: usize) -> [SlotRef; SLOTS] {
+        assert!(bucket < self.buckets());
+        std::array::from_fn(|lane| SlotRef::of(self, bucket, lane))
     }
 
     /// A slot by its number.
@@ -365,45 +371,5 @@ impl SlotRef {
     fn word(self) -> impl Deref<Target = AtomicU64> {
         // SAFETY: the word lies in memory that a table had.
         unsafe { atomic_at(self.address()) }
-    }
-}
-
-/// The table's shard must be locked.
-impl eviction::Table for Table {
-    #[inline(always)]
-    fn buckets(&self) -> usize {
-        Self::buckets(*self)
-    }
-
-    #[inline(always)]
-    fn states(&self, bucket: usize) -> [State; LANES] {
-        assert!(bucket < self.buckets());
-        let state = |lane| SlotRef::of(*self, bucket, lane).load().state();
-        std::array::from_fn(|lane| if lane < SLOTS { state(lane) } else { State::default() })
-    }
-
-    #[inline(always)]
-    fn state(&self, slot: Slot) -> State {
-        self.slot(slot).load().state()
-    }
-
-    #[inline(always)]
-    fn set_state(&self, slot: Slot, state: State) {
-        self.slot(slot).update(|entry| entry.with(entry.address(), state));
-    }
-
-    #[inline(always)]
-    fn history(&self) -> &[HistoryLine] {
-        Self::history(*self)
-    }
-
-    #[inline(always)]
-    fn spare_word(&self, bucket: usize) -> &Word {
-        Self::spare_word(*self, bucket)
-    }
-
-    #[inline(always)]
-    fn prefetch_bucket(&self, bucket: usize) {
-        prefetch(self.bucket_address(bucket));
     }
 }

@@ -99,7 +99,10 @@ impl Store {
             Ok(draft) if extras.is_some() => {
                 _ = self.insert(draft, self.index.hasher.bytes(key), landing, None)
             }
-            _ => _ = self.remove(&BytesProbe(key), landing),
+            _ => {
+                copy.value.iter().for_each(|_| self.tell_filters(self.index.hasher.bytes(key)));
+                self.remove(&BytesProbe(key), landing);
+            }
         }
     }
 }

@@ -3,6 +3,8 @@
 //! freeing debris, releasing warm memory, reclaiming what lanes hold, and compacting. Only when none
 //! of these helps is anything more evicted.
 
+use std::io;
+
 use floodwall_allocator::{Goal, Shortage};
 
 use super::Core;
@@ -77,8 +79,9 @@ impl Core {
     ) -> Result<Relief, Error> {
         let (memory, slab) = (&self.memory, self.memory.items.geometry().slab());
         let (goal, missing, found) = match shortfall {
-            Shortfall::Map(bytes, error) => {
-                return Err(Error::AddressSpace { bytes, source: std::io::Error::from(error).into() });
+            Shortfall::Map(bytes, code) => {
+                let error = code.map_or(io::ErrorKind::OutOfMemory.into(), io::Error::from_raw_os_error);
+                return Err(Error::AddressSpace { bytes, source: error.into() });
             }
             Shortfall::Slab => (Goal::Slab, slab, self.release_for_slab(usize::MAX, 0)),
             Shortfall::Bytes(bytes) => {

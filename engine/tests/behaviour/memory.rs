@@ -193,3 +193,18 @@ fn the_parts_of_memory_are_what_they_say() {
     assert_eq!((memory.rounding, memory.pinned), (1000 * 3 + 102_400 - 100_040, 0));
     assert!(memory.index > 8000 && memory.policy > 0 && memory.holes > 0 && memory.bookkeeping > 0);
 }
+
+#[test]
+fn compaction_comes_to_rest_however_many_slabs_are_in_use() {
+    let cache = cache(256 * MIB);
+    let tenant = cache.tenant("t").unwrap();
+    fill(&tenant, 0..3000, 4000);
+    // Each step frees about half a slab, and together they free more than a huge page.
+    for first in (0..800).step_by(7) {
+        (first..first + 7).for_each(|n| assert!(tenant.remove(&key(n))));
+        cache.maintain();
+        let at_rest = cache.stats().compacted_bytes;
+        cache.maintain();
+        assert_eq!(cache.stats().compacted_bytes, at_rest, "after {first} removals");
+    }
+}

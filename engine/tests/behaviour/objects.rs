@@ -170,3 +170,21 @@ fn objects_keep_their_alignment_and_may_have_no_size() {
     unit.insert((), ()).unwrap();
     assert!(unit.get(&()).is_some());
 }
+
+#[test]
+fn tenants_of_different_types_do_not_get_each_others_boxes() {
+    #[repr(align(128))]
+    struct Wide([usize; 16]);
+
+    let cache = cache(64 * MIB);
+    let narrow = cache.tenant_with("narrow", TenantConfig::objects(|_: &usize, _: &usize| 0)).unwrap();
+    let wide = cache.tenant_with("wide", TenantConfig::objects(|_: &usize, _: &Wide| 0)).unwrap();
+    for n in 0..5000 {
+        narrow.insert(n % 50, n).unwrap();
+        wide.insert(n % 30, Wide([n; 16])).unwrap();
+        let value = wide.get(&(n % 30)).unwrap();
+        assert!(std::ptr::from_ref(&*value).is_aligned() && value.0 == [n; 16]);
+        assert_eq!(*narrow.get(&(n % 50)).unwrap(), n);
+    }
+    audit(&cache);
+}

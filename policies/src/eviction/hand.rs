@@ -90,3 +90,54 @@ impl Hand {
         table.set_state(slot, table.state(slot).moved_to(Zone::Main));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::super::census::Sizes;
+    use super::super::{HistoryLine, Tick};
+    use super::*;
+    use crate::Word;
+
+    struct Buckets(Vec<[Cell<State>; LANES]>);
+
+    impl Table for Buckets {
+        fn buckets(&self) -> usize {
+            self.0.len()
+        }
+        fn states(&self, bucket: usize) -> [State; LANES] {
+            self.0[bucket].each_ref().map(Cell::get)
+        }
+        fn state(&self, slot: Slot) -> State {
+            self.states(slot.bucket())[slot.lane()]
+        }
+        fn set_state(&self, slot: Slot, state: State) {
+            self.0[slot.bucket()][slot.lane()].set(state);
+        }
+        fn history(&self) -> &[HistoryLine] {
+            &[]
+        }
+        fn spare_word(&self, _: usize) -> &Word {
+            unreachable!("the hand keeps nothing in the table")
+        }
+    }
+
+    #[test]
+    fn of_victims_alike_the_one_in_the_fullest_bucket_goes_first() {
+        let (state, typical) = (State::new(Tick(0), 1, Zone::Main, Size::of(100)), Size::of(100));
+        let bucket =
+            |len| std::array::from_fn(|lane| Cell::new(if lane < len { state } else { State::default() }));
+        let (table, mut hand) = (Buckets([2, 7, 1, 4].map(bucket).into()), Hand::default());
+        let current = Sizes { least: 0, most: 15 };
+        for _ in 0..table.buckets() {
+            hand.advance(&table, Scale { now: Tick(9), recency: 0.0, by_size: false, current, typical });
+        }
+        let order = [(); 4].map(|()| {
+            let (slot, _) = hand.victim(&table, Wait::default()).unwrap();
+            hand.release(&table, slot);
+            slot.bucket()
+        });
+        assert_eq!(order, [1, 3, 0, 2]);
+    }
+}
