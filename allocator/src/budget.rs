@@ -70,12 +70,12 @@ impl Budget {
         self.charge_between(bytes, bytes).is_some()
     }
 
-    /// Charges for a huge page ahead of need, if the heap has `used` enough for that to pay, and memory is plentiful.
-    pub(crate) fn try_charge_huge_page(&self, used: usize) -> bool {
+    /// Charges `bytes` of huge pages, if the heap has `used` enough for that to pay, and memory is plentiful.
+    pub(crate) fn try_charge_huge_pages(&self, bytes: usize, used: usize) -> bool {
         used >= EXTENT / 2
-            && self.available() >= 4 * EXTENT
+            && self.available() >= bytes + 3 * EXTENT
             && has_huge_extents(page_size())
-            && self.try_charge(EXTENT)
+            && self.try_charge(bytes)
     }
 
     /// Charges `bytes` even past the limit, for memory that is already in use.

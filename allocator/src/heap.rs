@@ -67,13 +67,13 @@ pub struct Heap {
     closed: [AtomicUsize; 2],
     slabs: CachePadded<Mutex<Slabs>>,
     runs: Mutex<Runs>,
-    huge_runs: bool,
+    keeps_scraps: bool,
     pub(crate) poison: Poison,
 }
 
 impl Heap {
     /// A heap with nothing mapped yet. With `huge_pages`, slabs of the largest size come and go a huge page at a time.
-    /// Other slabs are given one while memory is plentiful, and releasing any of them breaks it up.
+    /// Other slabs, and runs, get huge pages while memory is plentiful, and releasing part of one splits it.
     pub fn new(geometry: Geometry, budget: Arc<Budget>, huge_pages: bool) -> Self {
         let slabs = Mutex::new(Slabs::new(&geometry, huge_pages)).into();
         Self {
@@ -82,15 +82,16 @@ impl Heap {
             closed: Default::default(),
             slabs,
             runs: Mutex::default(),
-            huge_runs: false,
+            keeps_scraps: false,
             poison: Poison(true),
         }
     }
 
-    /// Gives runs huge pages too while memory is plentiful, which suits those that are read at random.
+    /// Leaves warm runs of up to an eighth of those in use out of the [surplus](Self::surplus), so that the huge pages
+    /// around them stay whole. That pays where runs are read at random.
     #[must_use]
-    pub fn with_huge_runs(self) -> Self {
-        Self { huge_runs: true, ..self }
+    pub fn keeping_scraps(self) -> Self {
+        Self { keeps_scraps: true, ..self }
     }
 
     /// Says that this heap's memory is read after it is freed, so that AddressSanitizer allows that.
@@ -144,7 +145,7 @@ impl Heap {
     pub fn allocate_run(&self, size: usize, saved: &mut usize) -> Result<usize, AllocError> {
         let len = self.geometry.pages(size);
         let mut runs = self.runs.lock();
-        let start = match runs.take_warm(len, self.huge_runs, &self.budget) {
+        let start = match runs.take_warm(len, &self.budget) {
             Some(start) => start,
             None => {
                 let unpaid = len.saturating_sub(*saved);
@@ -183,7 +184,8 @@ impl Heap {
     /// The warm slabs and the warm runs whose release would split no huge page, as far as is known.
     fn unpadded(&self) -> (usize, usize) {
         let runs = self.runs.lock();
-        let warm_runs = runs.warm.bytes() - runs.padding();
+        let warm_runs =
+            runs.warm.bytes() - runs.padding(if self.keeps_scraps { runs.used_bytes / 8 } else { 0 });
         drop(runs);
         let supply = &self.slabs.lock().supply;
         (supply.bytes(supply.warm().len()) - supply.padding(), warm_runs)

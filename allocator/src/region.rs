@@ -1,8 +1,8 @@
 //! Address space from the operating system.
 
-use std::io;
-use std::ops::Range;
+use std::ops::{BitOr, Range};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -22,15 +22,13 @@ pub(crate) fn page_size() -> usize {
     return 4096;
 }
 
-/// What a release must do about huge pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Pages {
-    /// Nothing: there are none, or the region is only ever released by whole extents.
-    Uniform,
-    /// Stop the kernel from making them, since it would fill the hole again, and split the one there.
-    Offered,
-    /// Split the one there, if there is one.
-    Withdrawn,
+/// What a release must know of huge pages. It stays empty in a region that is only released by whole extents.
+#[derive(Debug, Default)]
+struct Pages {
+    /// Whether the kernel may make more, and so would fill a hole again.
+    offering: bool,
+    /// For each extent, whether it may be one.
+    huge: Vec<bool>,
 }
 
 /// An anonymous mapping. Its pages become resident when they are first written.
@@ -47,7 +45,7 @@ impl Region {
         let padded = len + align.saturating_sub(page_size());
         let map = MmapRaw::from(MmapOptions::new().len(padded).no_reserve_swap().map_anon()?);
         let start = map.as_mut_ptr().expose_provenance().next_multiple_of(align);
-        let region = Self { map, addresses: start..start + len, pages: Mutex::new(Pages::Uniform) };
+        let region = Self { map, addresses: start..start + len, pages: Mutex::default() };
         region.advise(region.addresses(), huge); // Many hosts turn them on for everything.
         Ok(region)
     }
@@ -56,28 +54,49 @@ impl Region {
         self.addresses.clone()
     }
 
-    /// Lets the unused extent at `start` become a huge page, until anything in this region is released.
-    pub(crate) fn offer_huge_page(&self, start: usize) {
+    /// Lets unused `extents` become huge pages, until anything in this region is released.
+    pub(crate) fn offer_huge_pages(&self, extents: Range<usize>) {
         let mut pages = self.pages();
-        self.advise(start..start + EXTENT, true);
-        *pages = Pages::Offered;
+        self.advise(extents.clone(), true);
+        pages.offering = true;
+        self.mark(&mut pages, extents);
     }
 
     /// Whether a huge page has been offered since the last release.
     pub(crate) fn is_offering(&self) -> bool {
-        *self.pages() == Pages::Offered
+        self.pages().offering
     }
 
     /// Whether one ever has.
     pub(crate) fn has_offered(&self) -> bool {
-        *self.pages() != Pages::Uniform
+        !self.pages().huge.is_empty()
     }
 
-    /// Makes no more huge pages, and keeps those that there are.
+    /// Lets a region that was mapped with huge pages be released in smaller parts.
     pub(crate) fn forgo_huge_pages(&self) {
-        let mut pages = self.pages();
         self.advise(self.addresses(), false);
-        *pages = Pages::Withdrawn;
+        self.mark(&mut self.pages(), self.addresses());
+    }
+
+    fn mark(&self, pages: &mut Pages, range: Range<usize>) {
+        let extents = self.extents(&range);
+        pages.huge.resize(pages.huge.len().max(extents.end), false);
+        pages.huge[extents].fill(true);
+    }
+
+    /// Ends the offer of huge pages, and returns whether releasing `range` will split one.
+    fn unmark(&self, range: &Range<usize>) -> bool {
+        let (mut pages, extents) = (self.pages(), self.extents(range));
+        if mem::take(&mut pages.offering) {
+            self.advise(self.addresses(), false);
+        }
+        pages.huge.iter_mut().take(extents.end).skip(extents.start).map(mem::take).fold(false, BitOr::bitor)
+    }
+
+    /// The numbers of the extents that `range` touches.
+    fn extents(&self, range: &Range<usize>) -> Range<usize> {
+        let first = self.addresses.start / EXTENT;
+        range.start / EXTENT - first..range.end.div_ceil(EXTENT) - first
     }
 
     fn pages(&self) -> MutexGuard<'_, Pages> {
@@ -98,9 +117,8 @@ impl Region {
     /// and their contents become unspecified. The call fails only on locked pages, which must stay.
     pub(crate) fn release(&self, range: Range<usize>) {
         assert!(self.addresses.start <= range.start && range.end <= self.addresses.end);
-        if self.is_offering() {
-            self.forgo_huge_pages();
-        }
+        #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+        let splits = self.unmark(&range);
         #[cfg(unix)]
         {
             use memmap2::UncheckedAdvice;
@@ -110,7 +128,7 @@ impl Region {
             let advise = |advice| drop(unsafe { self.map.unchecked_advise_range(advice, offset, len) });
             // This splits a huge page at once. Otherwise the kernel would keep all of it until memory ran short.
             #[cfg(target_os = "linux")]
-            if self.has_offered() {
+            if splits {
                 advise(UncheckedAdvice::Free);
             }
             #[cfg(target_vendor = "apple")]

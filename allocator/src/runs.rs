@@ -52,15 +52,15 @@ impl Ranges {
         Some(self.take_from(start, len.min(most)))
     }
 
-    /// Takes an extent out of a range that is long enough to have one, if `pay` agrees.
-    fn take_extent(&mut self, pay: impl FnOnce() -> bool) -> Option<usize> {
-        let &(_, start) = self.by_len.range((2 * EXTENT, 0)..).next().filter(|_| pay())?;
-        let extent = start.next_multiple_of(EXTENT);
-        self.take_from(start, extent + EXTENT - start);
-        if start < extent {
-            self.add(start..extent);
+    /// Takes `len` bytes of whole extents out of a range that surely has them, if `pay` agrees.
+    fn take_extents(&mut self, len: usize, pay: impl FnOnce() -> bool) -> Option<usize> {
+        let &(_, start) = self.by_len.range((len + EXTENT, 0)..).next().filter(|_| pay())?;
+        let aligned = start.next_multiple_of(EXTENT);
+        self.take_from(start, aligned + len - start);
+        if start < aligned {
+            self.add(start..aligned);
         }
-        Some(extent)
+        Some(aligned)
     }
 
     fn take_from(&mut self, start: usize, len: usize) -> Range<usize> {
@@ -110,26 +110,22 @@ impl Runs {
         Ok(())
     }
 
-    /// Takes `len` bytes that are resident and charged. With `huge`, it may warm up a huge page for them.
-    pub(crate) fn take_warm(&mut self, len: usize, huge: bool, budget: &Budget) -> Option<usize> {
+    /// Takes `len` bytes that are charged, out of new huge pages if none are warm and memory is plentiful.
+    pub(crate) fn take_warm(&mut self, len: usize, budget: &Budget) -> Option<usize> {
         self.warm.take_best_fit(len).or_else(|| {
-            let extent = self
-                .cold
-                .take_extent(|| huge && len <= EXTENT && budget.try_charge_huge_page(self.used_bytes))?;
-            self.region(extent).offer_huge_page(extent);
-            self.warm.insert(extent..extent + EXTENT);
+            let bytes = len.next_multiple_of(EXTENT);
+            let start =
+                self.cold.take_extents(bytes, || budget.try_charge_huge_pages(bytes, self.used_bytes))?;
+            self.region(start).offer_huge_pages(start..start + bytes);
+            self.warm.insert(start..start + bytes);
             self.warm.take_best_fit(len)
         })
     }
 
-    /// The warm bytes that probably share huge pages with runs in use.
-    pub(crate) fn padding(&self) -> usize {
+    /// The warm bytes that are kept for sharing huge pages with runs in use: the last page's, and `scraps`.
+    pub(crate) fn padding(&self, scraps: usize) -> usize {
         let has_huge_pages = self.regions.iter().any(|region| region.has_offered());
-        if has_huge_pages {
-            self.warm.bytes().min(EXTENT.min(2 * self.used_bytes) + self.used_bytes / 8)
-        } else {
-            0
-        }
+        if has_huge_pages { self.warm.bytes().min(EXTENT.min(2 * self.used_bytes) + scraps) } else { 0 }
     }
 
     pub(crate) fn take_cold(&mut self, len: usize, page: usize) -> io::Result<usize> {

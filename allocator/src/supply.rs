@@ -137,10 +137,10 @@ impl Supply {
         }
         let (start, region) = (self.address(ids.start), &self.region(ids.start).1);
         let is_whole = start.is_multiple_of(EXTENT) && start + EXTENT <= region.addresses().end;
-        if !(is_whole && budget.try_charge_huge_page(self.bytes(ids.start as usize))) {
+        if !(is_whole && budget.try_charge_huge_pages(EXTENT, self.bytes(ids.start as usize))) {
             return false;
         }
-        region.offer_huge_page(start);
+        region.offer_huge_pages(start..start + EXTENT);
         self.untouched.start = ids.end;
         self.warm.extend(ids);
         true

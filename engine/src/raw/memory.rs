@@ -70,7 +70,7 @@ impl Memory {
             items: Heap::new(Geometry::new(size, 8), Arc::clone(&budget), size >= HUGE_PAGES_FROM),
             // Tables come in few sizes and small numbers, so their slabs are smaller.
             tables: Heap::new(Geometry::new(size / 16, table::ALIGN), Arc::clone(&budget), false)
-                .with_huge_runs()
+                .keeping_scraps()
                 .readable_when_free(),
             budget,
             lanes: (0..lanes).map(|_| CachePadded::default()).collect(),

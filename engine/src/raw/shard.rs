@@ -290,6 +290,7 @@ impl<'a, 'm> Locked<'a, 'm> {
         self.shard.policy.choose_victims(&PolicyView(table), at, arrival, |slot| {
             let entry = table.slot(slot).load();
             prefetch(entry.address());
+            prefetch(table.tags_address(slot.bucket()));
             slots.push(table.slot(slot));
             entry.state()
         });
