@@ -11,7 +11,8 @@ use super::lane::Lane;
 use super::memory::Memory;
 use super::notice::{Cause, Listener};
 use super::prefetch;
-use super::table::{SlotRef, Table};
+use super::slot::SlotRef;
+use super::table::Table;
 
 /// The buckets that one step empties.
 const STEP: usize = 16;

@@ -37,6 +37,7 @@ pub(crate) mod rebuild;
 pub(crate) mod resident;
 pub(crate) mod shard;
 pub(crate) mod shared;
+mod slot;
 mod sweep;
 pub(crate) mod table;
 pub(crate) mod typed;

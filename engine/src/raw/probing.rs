@@ -8,8 +8,10 @@ use floodwall_policies::eviction::State;
 use floodwall_policies::reduce;
 
 use super::bucket::{Tag, Tags};
-use super::table::{SlotRef, Table};
+use super::slot::SlotRef;
+use super::table::Table;
 use super::{prefetch, prefetch_to_write};
+use crate::sync::atomic::Ordering::Relaxed;
 
 /// A short stride mostly leads to tags on the same cache line, and a few keep crowds from forming.
 const MAX_STRIDE: usize = 8;
@@ -161,7 +163,7 @@ impl Stop {
     #[inline(always)]
     fn tags(self) -> Tags {
         // SAFETY: the bucket is one of the table's, or the first.
-        unsafe { self.table.tags(self.bucket) }
+        Tags(unsafe { self.table.tag_word(self.bucket) }.load(Relaxed))
     }
 
     /// There must be a table.

@@ -8,7 +8,7 @@ use super::item::{Footprint, Item};
 use super::notice::Cause;
 use super::pending::Pending;
 use super::shard::Locked;
-use super::table::SlotRef;
+use super::slot::SlotRef;
 
 /// It borrows the whole shard, so the item stays in its slot until this is spent.
 pub(crate) struct Resident<'s, 'a, 'm> {

@@ -16,7 +16,8 @@ use super::prefetch;
 use super::probe::{Layout, Probe};
 use super::probing::{Glance, Stop};
 use super::resident::{Resident, Vacancy};
-use super::table::{SlotRef, Table};
+use super::slot::SlotRef;
+use super::table::Table;
 use super::view::PolicyView;
 use crate::store::Books;
 

@@ -5,23 +5,23 @@
 //!                                                                               ^ the table's address
 //! ```
 //!
-//! A bucket is a cache line of seven slots and one word for the policy. Its [tags](Tags) lie apart, with those of
+//! A bucket is a cache line of seven slots and one word for the policy. Its [tags](super::bucket::Tags) lie apart, with those of
 //! seven other buckets to a line, so a miss reads only memory that is dense enough to stay in the processor's cache.
 //!
 //! Tables live in a heap of their own, which stays mapped and is only ever accessed atomically. So
 //! a reader may go on reading a table that has been freed, or reused by any tenant. What it reads
 //! then is meaningless, and it finds that out from the index's version before it trusts it.
 
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 
 use floodwall_policies::Word;
-use floodwall_policies::eviction::{Fingerprint, HistoryLine, LANES, Policy, Slot, State};
+use floodwall_policies::eviction::{Fingerprint, HistoryLine, LANES, Policy};
 use floodwall_policies::expiry::DueTree;
 use floodwall_policies::sizing::SLOTS;
 
-use super::bucket::{Entry, Tags};
 use super::prefetch;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use super::slot::SlotRef;
+use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
 
 pub(crate) const ALIGN: usize = 64;
@@ -72,7 +72,8 @@ impl Table {
     pub(super) fn none(depth: u32) -> Self {
         let table = Self(NO_TAGS.0.as_ptr_range().end.expose_provenance() as u64 | u64::from(depth));
         #[cfg(floodwall_loom)]
-        drop(table.tag_word(0));
+        // SAFETY: it is the first bucket.
+        drop(unsafe { table.tag_word(0) });
         table
     }
 
@@ -231,40 +232,10 @@ impl Table {
     ///
     /// `bucket` must be one of the table's, or the first.
     #[inline(always)]
-    pub(super) unsafe fn tags(self, bucket: usize) -> Tags {
-        Tags(self.tag_word(bucket).load(Relaxed))
-    }
-
-    /// Private callers keep `bucket` within the table.
-    #[inline(always)]
-    fn tag_word(self, bucket: usize) -> impl Deref<Target = AtomicU64> {
+    pub(super) unsafe fn tag_word(self, bucket: usize) -> impl Deref<Target = AtomicU64> {
         debug_assert!(bucket < self.buckets().max(1));
         // SAFETY: the word lies in memory that a table had, or in `NO_TAGS`.
         unsafe { atomic_at(self.tags_address(bucket)) }
-    }
-
-    /// Every slot.
-    pub(super) fn slots(self) -> impl Iterator<Item = SlotRef> + Clone {
-        self.slots_in(0..self.buckets())
-    }
-
-    /// The slots of some buckets.
-    pub(super) fn slots_in(self, buckets: Range<usize>) -> impl Iterator<Item = SlotRef> + Clone {
-        buckets.flat_map(move |bucket| self.bucket(bucket))
-    }
-
-    /// The slots of one.
-    #[inline(always)]
-    pub(super) fn bucket(self, bucket: usize) -> [SlotRef; SLOTS] {
-        assert!(bucket < self.buckets());
-        std::array::from_fn(|lane| SlotRef::of(self, bucket, lane))
-    }
-
-    /// A slot by its number.
-    #[inline(always)]
-    pub(super) fn slot(self, slot: Slot) -> SlotRef {
-        assert!(slot.bucket() < self.buckets() && slot.lane() < SLOTS);
-        SlotRef { table: self, number: slot.0.into() }
     }
 }
 
@@ -272,7 +243,7 @@ impl Table {
 ///
 /// `address` must be aligned, and in `NO_TAGS` or a heap for tables that outlives the result.
 #[inline(always)]
-unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
+pub(super) unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
     #[cfg(floodwall_loom)]
     return crate::sync::mapped::word(address);
     #[cfg(not(floodwall_loom))]
@@ -287,89 +258,4 @@ unsafe fn atomic_at(address: usize) -> impl Deref<Target = AtomicU64> {
 unsafe fn slice_at<'a, T>(address: usize, len: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len) }
-}
-
-/// One slot of a table. Only the holder of the shard's lock changes which item it holds.
-#[derive(Clone, Copy)]
-pub(super) struct SlotRef {
-    table: Table,
-    /// As in a `Slot`. It is also the number of its word.
-    number: usize,
-}
-
-impl SlotRef {
-    /// # Safety
-    ///
-    /// The table must have this bucket, and `lane` must be below `SLOTS`.
-    #[inline(always)]
-    pub(super) unsafe fn new(table: Table, bucket: usize, lane: usize) -> Self {
-        Self::of(table, bucket, lane)
-    }
-
-    #[inline(always)]
-    fn of(table: Table, bucket: usize, lane: usize) -> Self {
-        Self { table, number: bucket * LANES + lane }
-    }
-
-    #[inline(always)]
-    pub(super) fn table(self) -> Table {
-        self.table
-    }
-
-    #[inline(always)]
-    pub(super) fn bucket(self) -> usize {
-        self.number / LANES
-    }
-
-    #[inline(always)]
-    pub(super) fn number(self) -> Slot {
-        Slot(self.number as u16)
-    }
-
-    /// Acquire pairs with the release in `update`, so the item is completely written. Loom cannot miss
-    /// it, since a reader passes the fence in `Index::is_current` before it looks at an item.
-    #[inline(always)]
-    pub(super) fn load(self) -> Entry {
-        Entry(self.word().load(Acquire))
-    }
-
-    /// A reader's change of state. It fails, harmlessly, if anything else has changed the slot.
-    #[inline]
-    pub(super) fn offer_state(self, seen: Entry, state: State) {
-        let _ =
-            self.word().compare_exchange_weak(seen.0, seen.with(seen.address(), state).0, Relaxed, Relaxed);
-    }
-
-    /// Replaces the item or its state.
-    #[inline(always)]
-    pub(super) fn store(self, address: usize, state: State) {
-        self.update(|entry| entry.with(address, state));
-    }
-
-    /// Returns the new word. Every store to a slot is a release, since readers may take its item from any of them.
-    #[inline(always)]
-    pub(super) fn update(self, change: impl FnOnce(Entry) -> Entry) -> Entry {
-        let word = self.word();
-        let entry = change(Entry(word.load(Relaxed)));
-        word.store(entry.0, Release);
-        entry
-    }
-
-    /// Changes the tags of its bucket. `change` is also given its lane.
-    #[inline(always)]
-    pub(super) fn update_tags(self, change: impl FnOnce(Tags, usize) -> Tags) {
-        let word = self.table.tag_word(self.bucket());
-        word.store(change(Tags(word.load(Relaxed)), self.number % LANES).0, Relaxed);
-    }
-
-    #[inline(always)]
-    fn address(self) -> usize {
-        self.table.bucket_address(0) + self.number * WORD
-    }
-
-    #[inline(always)]
-    fn word(self) -> impl Deref<Target = AtomicU64> {
-        // SAFETY: the word lies in memory that a table had.
-        unsafe { atomic_at(self.address()) }
-    }
 }
