@@ -6,6 +6,7 @@
 use std::mem;
 use std::ptr::NonNull;
 
+use arrayvec::ArrayVec;
 use floodwall_policies::eviction::{self, LANES, MAX_BUCKETS};
 use floodwall_policies::sizing;
 
@@ -196,7 +197,7 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
     }
 
     // The window's entries go first, to keep their order.
-    let mut moved = vec![0u8; old.table.buckets()];
+    let mut moved: ArrayVec<u8, MAX_BUCKETS> = std::iter::repeat_n(0, old.table.buckets()).collect();
     const { assert!(LANES <= u8::BITS as usize) };
     let all = old.table.slots().map(|slot| slot.number());
     let mut entries = old.policy.window(&view).chain(all).filter_map(|slot| {
@@ -205,7 +206,7 @@ fn transfer(index: &Index, old: &Shard, new: &mut [Shard]) -> bool {
         (first_time & (entry.address() != 0)).then_some(entry)
     });
 
-    let mut batch: Vec<Entry> = Vec::with_capacity(BATCH);
+    let mut batch = ArrayVec::<Entry, BATCH>::new();
     loop {
         batch.extend(entries.by_ref().take(BATCH).inspect(|entry| prefetch(entry.address())));
         if batch.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use floodwall_allocator::Goal;
 
 use super::Core;
@@ -46,7 +47,7 @@ impl Compactor {
 /// Moves the next few occupants, and returns their bytes, unless there are no more or one is stuck.
 fn move_batch(core: &Core, evacuation: &mut Evacuation, bytes: usize) -> Option<usize> {
     let (size, occupants) = evacuation.next(&core.memory, bytes, BATCH)?;
-    let mut batch: Vec<(Option<Arc<Store>>, Occupant<'_>, u64)> = Vec::with_capacity(BATCH);
+    let mut batch = ArrayVec::<(Option<Arc<Store>>, Occupant<'_>, u64), BATCH>::new();
     let mut last_owner = None;
     for (owner, occupant) in occupants {
         let hash = match occupant {
