@@ -28,6 +28,11 @@ pub(crate) mod mapped {
     /// Marks a box as given back to `malloc`, whose own ordering loom cannot see.
     #[inline(always)]
     pub(crate) fn forget(_address: usize) {}
+
+    /// Marks a value whose address may be compared after it is freed. Loom replays each run, so the
+    /// result must not depend on whether `malloc` has used that address again.
+    #[inline(always)]
+    pub(crate) fn reserve<T>(_value: &std::sync::Arc<T>) {}
 }
 
 /// Stands a loom atomic beside each word of a table, and a loom cell beside each item.
@@ -55,6 +60,10 @@ pub(crate) mod mapped {
 
     pub(crate) fn forget(address: usize) {
         ITEMS.lock().unwrap().remove(&address);
+    }
+
+    pub(crate) fn reserve<T>(value: &Arc<T>) {
+        std::mem::forget(Arc::downgrade(value));
     }
 
     pub(crate) fn write(address: usize) {

@@ -57,7 +57,8 @@ impl<T> AtomicArc<T> {
     /// Stores `new`, which nobody else has, if the cell still holds `seen`, and returns whether it did.
     #[inline]
     pub(crate) fn replace(&self, seen: Option<&Arc<T>>, new: Option<Arc<T>>) -> bool {
-        let new = new.inspect(|new| assert!(Arc::strong_count(new) == 1)).map(Arc::into_raw);
+        assert!(new.as_ref().is_none_or(|new| Arc::strong_count(new) == 1));
+        let new = new.inspect(mapped::reserve).map(Arc::into_raw);
         let bits = new.map_or(0, |new| super::lane::assert_addressable(new.expose_provenance()) as u64);
         let (old, mut word) = (seen.map_or(ptr::null(), Arc::as_ptr), self.0.load(Relaxed));
         while ptr::eq(Self::pointer(word), old) {
