@@ -56,8 +56,7 @@ impl Counted {
         let header = Form::PLAIN.header().large(0, value.len());
         // SAFETY: the layout fits a counted item with this header, which is written before it is read.
         unsafe {
-            let address =
-                item::write_prefix(EmptyBox::new(bytes_layout(header)).into_base(), Some(destroy_bytes), 0);
+            let address = allocate_bytes(header);
             item::write_bytes(address, header, Form::PLAIN, &[], value);
             Self(Item::at(address))
         }
@@ -69,11 +68,7 @@ impl Counted {
             let header = item.header().large(item.header().key_len(), item.header().value_len());
             // SAFETY: the item is small, and the layout fits its counted form.
             return unsafe {
-                let address = item::write_prefix(
-                    EmptyBox::new(bytes_layout(header)).into_base(),
-                    Some(destroy_bytes),
-                    0,
-                );
+                let address = allocate_bytes(header);
                 item.copy_to(address, header);
                 Self(Item::at(address))
             };
@@ -199,6 +194,13 @@ fn object_layout<K, V>(header: Header) -> Layout {
 fn bytes_layout(header: Header) -> Layout {
     let size = PREFIX + header.len() + header.key_len() + header.value_len();
     Layout::from_size_align(size, align_of::<Header>()).expect("the lengths are limited")
+}
+
+/// Makes a box for bytes with this `header`, and returns the item's address. Only its prefix is written.
+#[inline]
+fn allocate_bytes(header: Header) -> usize {
+    // SAFETY: the box is new, and has the layout that `destroy_bytes` expects.
+    unsafe { item::write_prefix(EmptyBox::new(bytes_layout(header)).into_base(), Some(destroy_bytes), 0) }
 }
 
 /// # Safety
